@@ -1,0 +1,1 @@
+"""Manifests, folders and series as lists of records; synthetic phantoms."""

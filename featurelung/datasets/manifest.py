@@ -1,0 +1,141 @@
+"""A manifest in CSV or xlsx, as people save it, read into a table of text."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import unicodedata
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 50
+_ALIASES = {
+    "image_path": "image",
+    "images": "image",
+    "patient_id": "patient",
+    "patientid": "patient",
+    "patients": "patient",
+    "labels": "label",
+}
+
+_Rows = list[tuple[int, list[str]]]
+
+
+def read_manifest(path: Path) -> pd.DataFrame:
+    """Return the rows under the header, indexed by their line in the file."""
+    rows = _sheet_rows(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _csv_rows(path)
+    if not rows:
+        raise ValueError(
+            f"{path} has no header with an 'image' column. A manifest needs one, and may have "
+            "'label', 'patient', 'split' and '<region>_mask'."
+        )
+    columns = [_column_name(cell) for cell in rows[0][1]]
+    named = [name for name in columns if name]
+    for name in named:
+        if named.count(name) > 1:
+            raise ValueError(f"{path} has two {name!r} columns. Rename or remove one.")
+    records = {}
+    for line, cells in rows[1:]:
+        cells = [_clean(cell) for cell in cells]
+        if any(cells[len(columns) :]):
+            raise ValueError(
+                f"{path}, line {line}: {len(cells)} cells under {len(columns)} column names. "
+                "Put quotes around a value that holds the separator."
+            )
+        record = dict.fromkeys(named, "") | {
+            n: cell for n, cell in zip(columns, cells, strict=False) if n
+        }
+        if any(record.values()):
+            records[line] = record
+    if not records:
+        raise ValueError(f"{path} has no rows under its header.")
+    table = pd.DataFrame.from_dict(records, orient="index")
+    if "split" in table:
+        table["split"] = table["split"].str.lower()
+    for name in ("image", "label", "patient", "split"):
+        if name in table:
+            table = _checked_column(table, name, path)
+    return table
+
+
+def _csv_rows(path: Path) -> _Rows:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from error
+    lines = io.StringIO(text).readlines()
+    try:
+        for start, line in enumerate(lines[:_HEADER_WITHIN]):
+            splits = {
+                mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
+                for mark in _SEPARATORS
+            }
+            if marks := [mark for mark, cells in splits.items() if _is_header(cells)]:
+                reader = csv.reader(
+                    lines[start:], delimiter=marks[0], skipinitialspace=True, strict=True
+                )
+                return [(start + reader.line_num, cells) for cells in reader]
+    except csv.Error as error:
+        raise ValueError(
+            f"{path} is not valid CSV: {error}. Look for an unclosed quote."
+        ) from error
+    return []
+
+
+def _sheet_rows(path: Path) -> _Rows:
+    try:
+        sheets = pd.read_excel(
+            path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl"
+        )
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise ValueError(
+            f"{path} is not an xlsx workbook. Save it again as xlsx or CSV."
+        ) from error
+    found = {}
+    for name, sheet in sheets.items():
+        rows = list(enumerate(sheet.fillna("").to_numpy().tolist(), start=1))
+        if starts := [i for i, (_, cells) in enumerate(rows[:_HEADER_WITHIN]) if _is_header(cells)]:
+            found[name] = rows[starts[0] :]
+    if len(found) > 1:
+        raise ValueError(f"{path} has a manifest on each of the sheets {list(found)}. Keep one.")
+    return next(iter(found.values()), [])
+
+
+def _is_header(cells: list[str]) -> bool:
+    return "image" in map(_column_name, cells)
+
+
+def _column_name(cell: str) -> str:
+    name = re.sub(r"[\s\-]+", "_", _clean(cell).lower())
+    return _ALIASES.get(name, name)
+
+
+def _clean(cell: str) -> str:
+    return cell.strip().strip("\u200b\ufeff")
+
+
+def _checked_column(table: pd.DataFrame, name: str, path: Path) -> pd.DataFrame:
+    """Drop a blank column; refuse gaps, and spellings that may or may not be one value."""
+    values = table[name]
+    is_blank = values == ""
+    if is_blank.all() and name != "image":
+        return table.drop(columns=name)
+    if is_blank.any():
+        raise ValueError(
+            f"{path}, line {is_blank.idxmax()}: the {name} is empty. Fill it in or remove the row."
+        )
+    if name == "image":
+        return table
+    spellings: dict[str, str] = {}
+    for line, value in values.drop_duplicates().items():
+        plain = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+        if spellings.setdefault(plain, value) != value:
+            raise ValueError(
+                f"{path}, line {line}: the {name} {value!r} is also spelled {spellings[plain]!r}. "
+                "Spell it one way, or give different things different names."
+            )
+    return table

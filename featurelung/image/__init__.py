@@ -1,0 +1,1 @@
+"""The lazy record, its units, the cache and the base classes of steps."""

@@ -1,0 +1,98 @@
+"""Hounsfield units: recognising them, and estimating them for a grey CT slice."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+AIR = -1000.0
+SOFT_TISSUE = 40.0
+LUNG_WINDOW = (-1350.0, 150.0)
+
+_SAMPLE_SIDE = 96
+_AIR_QUANTILE = 0.1
+_TISSUE_QUANTILE = 0.7
+# How far below air padding may lie and surely lies, as shares of the way from air to tissue.
+_LEAST_GAP, _SURE_GAP = 0.1, 0.45
+_AXIS = (np.arange(_SAMPLE_SIDE) + 0.5) / _SAMPLE_SIDE
+# Scanners pad what lies outside the inscribed circle.
+_IN_VIEW = np.hypot(_AXIS[:, None] - 0.5, _AXIS - 0.5) < 0.48
+
+
+def infer_units(values: np.ndarray) -> str:
+    """Return "hu" if some of an image or volume has the values of air or lung, else "grey"."""
+    if values.dtype.kind in "ub":
+        return "grey"
+    sample = values[tuple(slice(None, None, max(1, side // 48)) for side in values.shape)]
+    return (
+        "hu"
+        if np.count_nonzero((sample > -1100) & (sample < -300)) > 0.005 * sample.size
+        else "grey"
+    )
+
+
+def as_hounsfield(pixels: np.ndarray, units: str) -> np.ndarray:
+    """Return float32 HU: the pixels themselves, or an estimate for a grey slice."""
+    if units == "hu":
+        return np.asarray(pixels, dtype=np.float32)
+    air, tissue = find_anchors(pixels)
+    if tissue <= air:
+        return np.full(pixels.shape, AIR, dtype=np.float32)
+    estimate = np.subtract(pixels, air, dtype=np.float32)
+    estimate *= (SOFT_TISSUE - AIR) / (tissue - air)
+    estimate += AIR
+    return estimate
+
+
+def find_anchors(pixels: np.ndarray) -> tuple[float, float]:
+    """Return the grey levels of air and of soft tissue in a CT slice."""
+    values = _without_padding(_sample(pixels))
+    split = _split(values)
+    if split == 0:
+        return float(values[0]), float(values[-1])
+    return _quantile(values[:split], _AIR_QUANTILE), _quantile(values[split:], _TISSUE_QUANTILE)
+
+
+def _sample(pixels: np.ndarray) -> np.ndarray:
+    """Return a grid of local means, so that the kernel's noise does not move the anchors."""
+    stride = max(1, max(pixels.shape) // (4 * _SAMPLE_SIDE))
+    smooth = cv2.blur(np.asarray(pixels[::stride, ::stride], dtype=np.float32), (3, 3))
+    rows, columns = ((_AXIS * side).astype(int) for side in smooth.shape)
+    return smooth[rows].take(columns, axis=1)
+
+
+def _without_padding(grid: np.ndarray) -> np.ndarray:
+    """Return the sorted samples, less a flat border that is much darker than the air."""
+    values = np.sort(grid[_IN_VIEW])
+    floor = values[0]
+    is_flat = (grid <= floor + 0.015 * (_quantile(values, 0.98) - floor)).view(np.uint8)
+    near, far = (cv2.dilate(is_flat, np.ones((side, side), np.uint8)) for side in (3, 5))
+    rest = np.sort(grid[_IN_VIEW & (near == 0)])
+    split = _split(rest)
+    if split <= 0.05 * len(rest):
+        return values
+    dark, bright = _quantile(rest[:split], 0.1), _quantile(rest[split:], _TISSUE_QUANTILE)
+    if bright - dark < 0.22 * (bright - floor):
+        return values  # A slice without lung: the rest is fat and muscle.
+    gap = (dark - floor) / (bright - dark)
+    if _LEAST_GAP < gap < _SURE_GAP:
+        # Air that the window clipped is flat too, but it borders the body and not more air.
+        beside = grid[far > near]
+        return rest if 2 * np.count_nonzero(beside < rest[split]) > len(beside) else values
+    return rest if gap >= _SURE_GAP else values
+
+
+def _split(values: np.ndarray) -> int:
+    """Return how many of the sorted values are dark by Otsu's rule; 0 if all are equal."""
+    if len(values) < 2 or values[0] == values[-1]:
+        return 0
+    # Bone and metal would otherwise pull the threshold above soft tissue.
+    ceiling = _quantile(values, 0.97)
+    clipped = np.minimum(values, ceiling) if ceiling > values[0] else values
+    below = np.arange(1, len(values))
+    excess = np.cumsum(clipped - clipped.mean(), dtype=np.float64)[:-1]
+    return int(np.argmax(excess * excess / (below * (len(values) - below)))) + 1
+
+
+def _quantile(ordered: np.ndarray, share: float) -> float:
+    return float(ordered[int(share * (len(ordered) - 1))])

@@ -1,0 +1,124 @@
+"""Running a function over many images with the memory of a few."""
+
+from __future__ import annotations
+
+import math
+import os
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from functools import partial
+from typing import TypeVar
+
+import cv2
+from joblib import cpu_count, effective_n_jobs
+from joblib.parallel import get_active_backend
+from sklearn.utils.parallel import Parallel, delayed
+
+from featurelung.image.frame import Frame
+from featurelung.image.record import LungImage
+
+_Result = TypeVar("_Result")
+
+_THREAD_CHUNK = 16
+# More threads than this do not speed up one image.
+_MOST_THREADS = 4
+
+_is_one_job: ContextVar[bool] = ContextVar("is_one_job", default=False)
+
+
+def threads_allowed() -> int:
+    """Return how many threads a library may use for one image, here and now."""
+    if _is_one_job.get():
+        return 1
+    # joblib's and Dask's worker processes state their share of the cores in this variable.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(int(share) if share.isdigit() else cpu_count(), _MOST_THREADS))
+
+
+def map_images(
+    function: Callable[[Frame], _Result],
+    images: Sequence[LungImage],
+    *,
+    n_jobs: int | None = None,
+    progress: str | None = None,
+) -> list[_Result]:
+    """Return `function` of each loaded image, in order."""
+    results = dict(map_batches(partial(_each, function), images, n_jobs=n_jobs, progress=progress))
+    return [results[position] for position in range(len(images))]
+
+
+def map_batches(
+    function: Callable[[list[Frame]], Iterable[_Result]],
+    images: Sequence[LungImage],
+    *,
+    batch_size: int = 1,
+    n_jobs: int | None = None,
+    progress: str | None = None,
+    shuffle: bool = False,
+) -> Iterator[tuple[int, _Result]]:
+    """Yield each image's position and result; `function` maps a few frames to their results.
+
+    `shuffle` keeps processes that share a cache folder from queueing behind each other.
+    """
+    order = _reading_order(images, shuffle)
+    n_workers = effective_n_jobs(n_jobs)
+    if n_workers == 1 or get_active_backend(prefer="threads")[0].uses_threads:
+        size = min(_THREAD_CHUNK, math.ceil(len(order) / n_workers))
+    else:
+        # Each task sent to another process carries the segmenters' weights.
+        size = math.ceil(len(order) / (2 * n_workers))
+    chunks = [order[start : start + size] for start in range(0, len(order), max(size, 1))]
+    is_one_job = n_jobs is not None or n_workers > 1
+    # As bound arguments, which Dask does not scatter, the images survive the death of a worker.
+    tasks = [
+        partial(
+            _run_chunk, function, [images[i] for i in chunk], batch_size, is_one_job, os.getpid()
+        )
+        for chunk in chunks
+    ]
+    outputs: Iterable[list[_Result]] = (task() for task in tasks)
+    if n_workers > 1:
+        parallel = Parallel(n_jobs, prefer="threads", batch_size=1, return_as="generator")
+        outputs = parallel(delayed(task)() for task in tasks)
+    if progress:
+        from rich.console import Console
+        from rich.progress import track
+
+        outputs = track(outputs, progress, len(tasks), console=Console(stderr=True))
+    for chunk, results in zip(chunks, outputs, strict=True):
+        yield from zip(chunk, results, strict=True)
+
+
+def _reading_order(images: Sequence[LungImage], shuffle: bool) -> list[int]:
+    """Keep the slices of a volume together, so that it is decompressed once."""
+    by_file: dict[object, list[int]] = {}
+    for position, image in enumerate(images):
+        by_file.setdefault(image.source.path or position, []).append(position)
+    groups = list(by_file.values())
+    if shuffle:
+        random.Random().shuffle(groups)
+    return [position for group in groups for position in group]
+
+
+def _run_chunk(
+    function: Callable[[list[Frame]], Iterable[_Result]],
+    images: list[LungImage],
+    batch_size: int,
+    is_one_job: bool,
+    caller: int,
+) -> list[_Result]:
+    token = _is_one_job.set(is_one_job or _is_one_job.get())
+    try:
+        if os.getpid() != caller or "OMP_NUM_THREADS" in os.environ:
+            cv2.setNumThreads(threads_allowed())  # Threads share OpenCV's pool; processes do not.
+        results: list[_Result] = []
+        for start in range(0, len(images), batch_size):
+            results += function([image.load() for image in images[start : start + batch_size]])
+        return results
+    finally:
+        _is_one_job.reset(token)
+
+
+def _each(function: Callable[[Frame], _Result], frames: list[Frame]) -> list[_Result]:
+    return [function(frame) for frame in frames]

@@ -1,0 +1,1 @@
+"""File formats: arrays and geometry in and out."""

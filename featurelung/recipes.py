@@ -1,0 +1,206 @@
+"""Ready pipelines. Each is a plain `Pipeline`, so `set_params` and searches reach every step.
+
+All take `n_jobs` (images at once), `memory` (where masks and rows are remembered) and
+`random_state`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+import featurelung as fl
+from featurelung.image.cache import Memory
+from featurelung.image.steps import ImageEstimator
+
+_BYTES = (0, 256)
+
+
+def default(
+    modality: str = "ct", *, n_jobs: int | None = None, memory: Memory = True, random_state: Any = 0
+) -> Pipeline:
+    """Return our best pipeline for "ct" or "xray". It needs no PyTorch and gives probabilities."""
+    steps = _choose("modality", modality, {"ct": _default_ct, "xray": _default_xray})
+    classifier = LogisticRegression(
+        C=0.1, class_weight="balanced", max_iter=1000, random_state=random_state
+    )
+    return _pipeline(
+        [*steps, ("scale", StandardScaler()), ("classify", classifier)], n_jobs, memory
+    )
+
+
+def amin2021(
+    classifier: str = "elm",
+    *,
+    n_jobs: int | None = None,
+    memory: Memory = True,
+    random_state: Any = 0,
+) -> Pipeline:
+    """Return the method of Amin et al. 2021 for CT, ending in "svm", "logitboost" or "elm".
+
+    Pass `select__groups=patients` to `fit`, so that the selector's folds keep patients apart.
+    """
+    classifiers: dict[str, Callable[[], Any]] = {
+        "svm": SVC,
+        "logitboost": lambda: fl.LogitBoostClassifier(100, 0.44478, max_leaf_nodes=350),
+        "elm": lambda: fl.ELMClassifier(200, random_state=random_state),
+    }
+    features = _union(
+        glcm=fl.GLCMFeatures("lesion", features="amin", n_levels=8, value_range=_BYTES),
+        shape=fl.ShapeFeatures("lesion", features=("area", "perimeter", "circularity")),
+    )
+    steps = [
+        ("units", fl.HounsfieldCalibrator()),
+        ("filter", fl.GaborFilter()),
+        ("lung", fl.WatershedLungMask()),
+        ("lesion", fl.DeepLabSegmenter(regions=("lesion",))),
+        ("window", fl.IntensityWindow()),
+        ("features", features),
+        ("scale", StandardScaler()),
+        (
+            "select",
+            fl.GeneticSelector(
+                n_generations=100, tournament_size=2, scoring="accuracy", random_state=random_state
+            ),
+        ),
+        ("classify", _choose("classifier", classifier, classifiers)),
+    ]
+    return _pipeline(steps, n_jobs, memory)
+
+
+def azam2023(
+    enhancer: str | None = "cluster",
+    network: str = "attention_lstm",
+    *,
+    width: float = 1.0,
+    image_size: int = 224,
+    epochs: int = 100,
+    n_jobs: int | None = None,
+    memory: Memory = True,
+    random_state: Any = 0,
+) -> Pipeline:
+    """Return the method of Azam et al. 2023 for CT. Fitting needs the `[torch]` extra.
+
+    Parameters
+    ----------
+    enhancer : {"cluster", "color", "hessian", "region", None}
+        `None` gives the network the plain masked image.
+    network : {"attention_lstm", "cnn"}
+    width, image_size, epochs : float, int, int
+        The network's. The defaults are the paper's.
+    """
+    enhancers: dict[str | None, Callable[[], Any]] = {
+        "cluster": fl.ClusterEnhancer,
+        "color": fl.ColorCodingEnhancer,
+        "hessian": fl.HessianEnhancer,
+        "region": fl.RegionGrowingEnhancer,
+        None: lambda: "passthrough",
+    }
+    classifier = _choose(
+        "network", network, {"attention_lstm": fl.AttentionLSTMClassifier, "cnn": fl.CNNClassifier}
+    )
+    classifier.set_params(
+        value_range=(0, 255),
+        width=width,
+        image_size=image_size,
+        epochs=epochs,
+        random_state=random_state,
+    )
+    steps = [
+        ("units", fl.HounsfieldCalibrator()),
+        ("lung", fl.OtsuLungMask(erosion=2)),
+        ("window", fl.IntensityWindow()),
+        # Where all variance counts as noise, the Wiener filter is the paper's median filter.
+        ("median", fl.ImprovedWienerFilter(noise=255.0**2)),
+        ("enhance", _choose("enhancer", enhancer, enhancers)),
+        ("classify", classifier),
+    ]
+    return _pipeline(steps, n_jobs, memory)
+
+
+def shafi2024(
+    *,
+    backbones: tuple[str, ...] = ("resnet50", "vgg16"),
+    width: float = 1.0,
+    image_size: int = 224,
+    epochs: int = 50,
+    n_jobs: int | None = None,
+    memory: Memory = True,
+    random_state: Any = 0,
+) -> Pipeline:
+    """Return the method of Shafi and Chinnappan 2024 for CT. Fitting needs the `[torch]` extra.
+
+    Pass `classify__groups=patients` to `fit` for early stopping on validation patients.
+
+    Parameters
+    ----------
+    backbones : tuple of str
+        The models of `DeepFeatures`, which are downloaded once.
+    image_size : int
+        What the backbones see.
+    width, epochs : float, int
+        The classifier's.
+    """
+    features = _union(
+        mldn=fl.MLDNFeatures(),
+        mrelbp=fl.MRELBPFeatures(output="entropy"),
+        shape=fl.ShapeFeatures(features=("area", "perimeter", "convex_area")),
+        **{name: fl.DeepFeatures(model=name, image_size=image_size) for name in backbones},
+    )
+    steps = [
+        ("units", fl.HounsfieldCalibrator()),
+        ("denoise", fl.ImprovedWienerFilter()),
+        ("segment", fl.SegNetSegmenter()),
+        ("features", features),
+        (
+            "classify",
+            fl.HybridSqueezeNetClassifier(width=width, epochs=epochs, random_state=random_state),
+        ),
+    ]
+    return _pipeline(steps, n_jobs, memory)
+
+
+def _default_ct() -> list[tuple[str, Any]]:
+    features = _union(intensity=fl.IntensityFeatures(), lesion=fl.ShapeFeatures("lesion"))
+    return [
+        ("units", fl.HounsfieldCalibrator()),
+        ("segment", fl.DeepLabSegmenter()),
+        ("features", features),
+    ]
+
+
+def _default_xray() -> list[tuple[str, Any]]:
+    features = _union(glcm=fl.GLCMFeatures(), shape=fl.ShapeFeatures())
+    return [
+        ("units", fl.IntensityWindow()),
+        ("segment", fl.UNetSegmenter()),
+        ("features", features),
+    ]
+
+
+def _union(**extractors: Any) -> Any:
+    return fl.ExtractorUnion(list(extractors.items()))
+
+
+def _choose(parameter: str, value: Any, options: Mapping[Any, Callable[[], Any]]) -> Any:
+    if value not in options:
+        raise ValueError(f"{parameter} must be one of {list(options)}. Got {value!r} instead.")
+    return options[value]()
+
+
+def _pipeline(steps: list[tuple[str, Any]], n_jobs: int | None, memory: Memory) -> Pipeline:
+    pipeline = Pipeline(steps)
+    settings: dict[str, Any] = {
+        name: memory for name in pipeline.get_params() if name.endswith("__memory")
+    }
+    settings |= {
+        f"{name}__n_jobs": n_jobs
+        for name, step in steps
+        if isinstance(step, fl.ExtractorUnion | ImageEstimator) and hasattr(step, "n_jobs")
+    }
+    return pipeline.set_params(**settings)
