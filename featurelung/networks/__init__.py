@@ -1,0 +1,1 @@
+"""ONNX inference, and the PyTorch code that trains for it."""

@@ -1,0 +1,91 @@
+"""The parameters that every trainable estimator has, and its validation patients."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+from featurelung._estimator import (
+    PATH,
+    POSITIVE,
+    Estimator,
+    draw_seed,
+    integer,
+    parameters,
+    real,
+    require,
+)
+from featurelung.networks.schedule import Schedule
+
+
+@parameters
+class Learner(Estimator):
+    """An estimator that trains networks with PyTorch and keeps them as ONNX bytes."""
+
+    epochs: int = 0
+    batch_size: int = 8
+    learning_rate: float = 1e-3
+    validation_fraction: float = 0.2
+    patience: int | None = 10
+    checkpoint: str | os.PathLike[str] | None = None
+    random_state: Any = None
+    verbose: bool = False
+
+    __metadata_request__fit = {"groups": True}
+    _parameter_constraints = {
+        "epochs": [integer(0)],
+        "batch_size": [integer(1)],
+        "learning_rate": [POSITIVE],
+        "validation_fraction": [real(0, 1)],
+        "patience": [integer(1), None],
+        "checkpoint": [*PATH, None],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+
+    def _schedule(self, **settings: Any) -> Schedule:
+        require("featurelung.networks.export", "torch", f"Training a {type(self).__name__}")
+        # A run can be resumed only with its own seed.
+        seed = 0 if self.random_state is None and self.checkpoint is not None else self.random_state
+        return Schedule(
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+            patience=self.patience,
+            seed=draw_seed(seed),
+            checkpoint=self.checkpoint,
+            verbose=bool(self.verbose),
+            **settings,
+        )
+
+    def _hold_out(self, patients: np.ndarray | None, labels: np.ndarray, seed: int) -> np.ndarray:
+        """Mark whole patients for validation, and leave every class some to train on.
+
+        Without ids nothing is held out, since neighbouring slices would vouch for each other.
+        """
+        is_held = np.zeros(len(labels), dtype=bool)
+        if patients is None:
+            self.validation_patients_ = np.array([], dtype=str)
+            return is_held
+        if len(patients) != len(labels):
+            raise ValueError(f"groups has {len(patients)} values for {len(labels)} images.")
+        ids = np.random.default_rng(seed).permutation(np.unique(patients))
+        classes = np.unique(labels)
+        for patient in ids if self.validation_fraction else ():
+            is_theirs = patients == patient
+            trial = is_held | is_theirs
+            # Take a patient who brings some class nearer to its share, or is the first to fit.
+            before, after = (
+                sum(abs(held[labels == c].mean() - self.validation_fraction) for c in classes)
+                for held in (is_held, trial)
+            )
+            fits = (
+                trial.mean() <= max(0.5, self.validation_fraction)
+                and np.isin(classes, labels[~trial]).all()
+            )
+            if fits and (after < before or not is_held.any()):
+                is_held = trial
+        self.validation_patients_ = np.unique(patients[is_held])
+        return is_held

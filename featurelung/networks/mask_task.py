@@ -1,0 +1,102 @@
+"""Learning masks: patient-balanced, augmented batches and their loss."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from featurelung.networks import runtime
+from featurelung.networks.augmentation import AUGMENTERS, Example, Sample, patient_balance
+from featurelung.networks.export import load_weights, to_onnx
+from featurelung.networks.modules import build
+from featurelung.networks.schedule import Schedule
+from featurelung.networks.training import Batch, History, train
+
+
+@dataclass
+class MaskTask:
+    """Examples teach only the regions that are annotated in them.
+
+    `odds` are the chances of drawing each example; by default patients are balanced.
+    `loss_name` is "dice" or "dice+entropy".
+    """
+
+    examples: Sequence[Example]
+    validation: Sequence[Example]
+    regions: Sequence[str]
+    modality: str
+    image_size: int
+    odds: np.ndarray | None = None
+    augment: bool = True
+    loss_name: str = "dice+entropy"
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def batches(self, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """Yield one epoch, drawn with replacement."""
+        odds = patient_balance(self.examples) if self.odds is None else self.odds
+        augmenter = AUGMENTERS[self.modality](self.examples, self.image_size)
+        for drawn in rng.choice(len(self), (math.ceil(len(self) / size), size), p=odds):
+            examples = [self.examples[index] for index in drawn]
+            yield self._stack([augmenter(e, rng) if self.augment else e.unpack() for e in examples])
+
+    def validation_batches(self, size: int) -> Iterator[Batch]:
+        """Yield the held-out examples as they are."""
+        for start in range(0, len(self.validation), size):
+            yield self._stack([e.unpack() for e in self.validation[start : start + size]])
+
+    def loss(self, outputs: torch.Tensor, *targets: torch.Tensor) -> torch.Tensor:
+        """Return the loss; the Dice term is pooled over the batch and averaged over regions."""
+        truth, known = targets
+        predicted = outputs.sigmoid() * known
+        axes = (0, 2, 3)
+        dice = (2 * (predicted * truth).sum(axes) + 1) / (predicted.sum(axes) + truth.sum(axes) + 1)
+        if self.loss_name == "dice":
+            return -dice.mean()
+        entropy = functional.binary_cross_entropy_with_logits(outputs, truth, known)
+        return 1 - dice.mean() + 3 * entropy
+
+    def identity(self) -> Any:
+        """Return all that the run depends on."""
+        return self
+
+    def _stack(self, samples: Sequence[Sample]) -> Batch:
+        height, width = np.max([pixels.shape for pixels, _ in samples], axis=0)
+        inputs = np.zeros((len(samples), 1, height, width), np.float32)
+        truth = np.zeros((len(samples), len(self.regions), height, width), np.float32)
+        known = np.zeros((len(samples), len(self.regions), 1, 1), np.float32)
+        for row, (pixels, targets) in enumerate(samples):
+            area = np.s_[: pixels.shape[0], : pixels.shape[1]]
+            inputs[row, 0][area] = pixels
+            for channel, region in enumerate(self.regions):
+                if region in targets:
+                    truth[row, channel][area] = targets[region]
+                    known[row, channel] = 1
+        return inputs, truth, known
+
+
+def train_mask_network(
+    architecture: dict[str, Any], start: bytes | None, task: MaskTask, schedule: Schedule
+) -> tuple[bytes, History]:
+    """Train from an exported model of the same architecture, or from scratch, and export."""
+
+    def first_state() -> torch.nn.Module:
+        module = build(architecture, len(task.regions), imagenet=start is None)
+        if start is not None:
+            load_weights(module, start, runtime.metadata(start)["regions"], task.regions)
+        return module
+
+    module, history = train(first_state, task, schedule)
+    metadata = {
+        "architecture": architecture,
+        "regions": list(task.regions),
+        "image_size": task.image_size,
+    }
+    return to_onnx(module, (1, 64, 96), metadata, any_size=True), history

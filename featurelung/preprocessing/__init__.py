@@ -1,0 +1,1 @@
+"""Steps from image to image."""

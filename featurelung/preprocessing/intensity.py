@@ -1,0 +1,80 @@
+"""Steps that bring images from different sources to one intensity scale."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import field
+
+import numpy as np
+
+from featurelung._estimator import SEQUENCE, parameters, real
+from featurelung.image.arrays import to_unit_range
+from featurelung.image.frame import Frame
+from featurelung.image.hounsfield import AIR, LUNG_WINDOW, as_hounsfield
+from featurelung.image.steps import ImageStep
+
+
+@parameters
+class HounsfieldCalibrator(ImageStep):
+    """Estimate Hounsfield units for grey CT slices; true HU pass unchanged.
+
+    A straight line maps the slice's air to -1000 HU and its soft tissue to 40 HU. What the
+    export's window clipped stays clipped, and padding becomes air. The
+    result is marked `is_estimated`. A crop without air around the body reads too dark in the
+    lungs.
+    """
+
+    def _pixels(self, image: Frame) -> np.ndarray:
+        if image.units == "hu":
+            return image.pixels
+        estimate = as_hounsfield(image.pixels, image.units)
+        return np.maximum(estimate, _FLOOR, out=estimate)
+
+    def _units(self, image: Frame) -> str:
+        return "hu"
+
+    def _is_estimated(self, image: Frame) -> bool:
+        return image.is_estimated or image.units != "hu"
+
+
+# The lowest value that most scanners store.
+_FLOOR = np.float32(AIR - 24)
+
+
+@parameters
+class IntensityWindow(ImageStep):
+    """Turn any image into grey levels from 0 to 255.
+
+    Parameters
+    ----------
+    window : (low, high)
+        The HU that become black and white. The default is the lung window.
+    percentiles : (low, high)
+        For images that are not in HU, the percentiles that become black and white.
+    """
+
+    window: Sequence[float] = field(default=LUNG_WINDOW, kw_only=False)
+    percentiles: Sequence[float] = (0.5, 99.5)
+
+    _parameter_constraints = {"window": SEQUENCE, "percentiles": SEQUENCE}
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._check_range("window")
+        self._check_range("percentiles")
+        self._check_each("percentiles", real(0, 100, "both"), length=2)
+
+    def _pixels(self, image: Frame) -> np.ndarray:
+        low, high = self.window if image.units == "hu" else self._grey_window(image.pixels)
+        scaled = to_unit_range(image.pixels, low, high)
+        scaled *= 255
+        return scaled
+
+    def _units(self, image: Frame) -> str:
+        return "grey"
+
+    def _grey_window(self, pixels: np.ndarray) -> tuple[float, float]:
+        # Vectorised sorting beats the selection in numpy.percentile.
+        ordered = np.sort(pixels.astype(np.float32), axis=None)
+        low, high = (float(ordered[round(p / 100 * (len(ordered) - 1))]) for p in self.percentiles)
+        return (low, high) if high > low else (float(ordered[0]), float(ordered[-1]))

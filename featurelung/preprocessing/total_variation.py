@@ -1,0 +1,32 @@
+"""Total-variation denoising."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from featurelung._estimator import POSITIVE, parameters
+from featurelung.image.arrays import denoise_total_variation
+from featurelung.image.frame import Frame
+from featurelung.image.hounsfield import LUNG_WINDOW
+from featurelung.image.steps import ImageStep
+
+
+@parameters
+class TotalVariationFilter(ImageStep):
+    """Flatten noise and keep edges, by Chambolle's method. It reads the whole image.
+
+    Parameters
+    ----------
+    weight : float
+        The strength, for an image scaled to 0..1. One unit is the lung window's 1500 HU, or a
+        grey image's own range.
+    """
+
+    weight: float = 0.1
+
+    _parameter_constraints = {"weight": [POSITIVE]}
+
+    def _pixels(self, image: Frame) -> np.ndarray:
+        pixels = np.asarray(image.pixels, dtype=np.float32)
+        scale = float(np.ptp(LUNG_WINDOW if image.units == "hu" else pixels))
+        return denoise_total_variation(pixels, self.weight * scale)

@@ -1,0 +1,238 @@
+"""What the one-network segmenters share: weights, inference and training."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from featurelung._estimator import PATH, POSITIVE, SEQUENCE, integer, one_of, parameters
+from featurelung.image.frame import Frame, Masks
+from featurelung.image.parallel import map_images
+from featurelung.image.record import LungImage, as_images, patients_of
+from featurelung.image.steps import Segmenter
+from featurelung.networks import runtime
+from featurelung.networks.augmentation import Example
+from featurelung.networks.framing import SIDE_MULTIPLE, VIEWS
+from featurelung.networks.learner import Learner
+
+SHIPPED = "shipped"
+
+
+@parameters
+class TrainableSegmenter(Segmenter, Learner):
+    """A segmenter that uses given weights, or learns from annotations when `epochs > 0`."""
+
+    weights: str | os.PathLike[str] | None = SHIPPED
+
+    _parameter_constraints = {"weights": [*PATH, None]}
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Embed the weights; with `epochs > 0`, train them on the annotations of X first.
+
+        Validation patients come from `groups`, or else from the records.
+        """
+        self._check_parameters()
+        images = as_images(X)
+        start = None if self.weights is None else self._read_weights()
+        self.weights_: Any = self._train(images, groups, start) if self.epochs else start
+        return self
+
+    def _read_weights(self) -> Any:
+        raise NotImplementedError
+
+    def _train(self, images: list[LungImage], groups: Any, start: Any) -> Any:
+        raise NotImplementedError
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.weights is None and self.epochs == 0:
+            raise ValueError(
+                f"{type(self).__name__}(weights=None) starts untrained, so it needs epochs > 0."
+            )
+
+    def _snapshot(self) -> Self:
+        step = super()._snapshot()
+        if self.epochs:
+            check_is_fitted(self, "weights_")
+        elif not hasattr(step, "weights_"):
+            step.weights_ = self._read_weights()
+        return step
+
+    def _annotated(
+        self, images: list[LungImage], groups: Any, regions: Sequence[str], seed: int
+    ) -> tuple[list[LungImage], np.ndarray]:
+        """Return the images that have something to teach, and which of them are for validation."""
+        for region in regions:
+            if not any(region in image.annotated_regions for image in images):
+                raise ValueError(
+                    f"{type(self).__name__} cannot learn {region!r}: no image has that annotation."
+                    f" Add a {region}_mask column to the manifest, learn other regions, or set"
+                    " epochs=0."
+                )
+        patients = patients_of(images, groups)
+        rows = [i for i, image in enumerate(images) if set(regions) & set(image.annotated_regions)]
+        # As classes, the sets of annotated regions each keep some patients to train on.
+        kinds = np.array([str(sorted(images[i].annotated_regions)) for i in rows])
+        is_held = self._hold_out(None if patients is None else patients[rows], kinds, seed)
+        return [
+            images[i].with_patient(None if patients is None else str(patients[i])) for i in rows
+        ], is_held
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = self.epochs != 0
+        return tags
+
+
+@parameters
+class NetworkSegmenter(TrainableSegmenter):
+    """One network that gives a map of logits for each region."""
+
+    regions: Sequence[str] = ("lung", "lesion")
+    width: float | None = None
+    image_size: int | None = None
+    loss: str = "dice+entropy"
+    augment: bool = True
+
+    _name: ClassVar[str]
+    _modality: ClassVar[str] = "ct"
+    # The settings that shape the network, with the paper's values.
+    _paper: ClassVar[dict[str, Any]] = {"width": 1.0}
+    _parameter_constraints = {
+        "regions": SEQUENCE,
+        "width": [POSITIVE, None],
+        "image_size": [integer(SIDE_MULTIPLE, 2048), None],
+        "loss": [one_of("dice", "dice+entropy")],
+        "augment": ["boolean"],
+    }
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        name = type(self).__name__
+        if not self.regions or not all(isinstance(region, str) for region in self.regions):
+            raise ValueError(
+                f"The 'regions' of {name} must be one or more names. Got {self.regions!r} instead."
+            )
+        if self.image_size and self.image_size % SIDE_MULTIPLE:
+            raise ValueError(f"The 'image_size' of {name} must be a multiple of {SIDE_MULTIPLE}.")
+
+    def _read_weights(self) -> bytes:
+        assert self.weights is not None
+        model = shipped(self._name) if self.weights == SHIPPED else read_model(Path(self.weights))
+        self._architecture(model)
+        known = self._regions_of(model)
+        if not self.epochs and not set(self.regions) <= set(known):
+            raise ValueError(
+                f"These weights find {known}, not {list(self.regions)}. Change regions, or train."
+            )
+        return model
+
+    def _regions_of(self, model: bytes) -> list[str]:
+        return runtime.metadata(model).get("regions", list(self.regions))
+
+    def _size_for(self, model: bytes | None) -> int:
+        return self.image_size or (runtime.metadata(model) if model else {}).get("image_size", 256)
+
+    def _architecture(self, model: bytes | None) -> dict[str, Any]:
+        """Return the weights' architecture, or the asked one for a fresh start."""
+        asked = {
+            name: getattr(self, name) for name in self._paper if getattr(self, name) is not None
+        }
+        if model is None:
+            return {"name": self._name, **self._paper, **asked}
+        stored = runtime.metadata(model).get("architecture", {})
+        if self.epochs and stored.get("name") != self._name:
+            raise ValueError(
+                f"{self.weights} was not trained by {type(self).__name__}, so it cannot be"
+                " fine-tuned. Use it with epochs=0, or start from weights=None."
+            )
+        stored = self._paper | stored
+        for name, value in asked.items():
+            if value != stored[name]:
+                raise ValueError(
+                    f"{type(self).__name__} has {name}={value!r}, but its weights were trained with"
+                    f" {stored[name]!r}. Leave {name} out, or train from weights=None."
+                )
+        return stored
+
+    def _segment(self, image: Frame) -> Masks:
+        fixed_height, fixed_width = runtime.input_shape(self.weights_)[2:]
+        size = (
+            (fixed_height, fixed_width)
+            if fixed_height and fixed_width
+            else self._size_for(self.weights_)
+        )
+        view = VIEWS[self._modality](image.pixels, image.units, size)
+        names = self._regions_of(self.weights_)
+        output = runtime.run(self.weights_, view.pixels[None, None])
+        if output.ndim != 4 or output.shape[1] != len(names):
+            raise ValueError(
+                f"the network gave the shape {output.shape}, not (1, {len(names)}, height, width)"
+                f" for {names}"
+            )
+        logits = dict(zip(names, output[0].astype(np.float32, copy=False), strict=True))
+        if np.ptp(view.pixels) == 0:
+            logits = {name: np.zeros_like(scores) for name, scores in logits.items()}
+        if "lung" in logits:
+            logits["lung"] = self._tidy_lung(logits["lung"])
+        return {region: view.restore(logits[region]) for region in self.regions}
+
+    def _tidy_lung(self, logits: np.ndarray) -> np.ndarray:
+        return logits
+
+    def _train(self, images: list[LungImage], groups: Any, start: bytes | None) -> bytes:
+        schedule = self._schedule()
+        from featurelung.networks.mask_task import MaskTask, train_mask_network
+
+        images, is_held = self._annotated(images, groups, self.regions, schedule.seed)
+        size = self._size_for(start)
+        examples = map_images(partial(_example, self._modality, size), images)
+        task = MaskTask(
+            [example for example, held in zip(examples, is_held, strict=True) if not held],
+            [example for example, held in zip(examples, is_held, strict=True) if held],
+            tuple(self.regions),
+            self._modality,
+            size,
+            augment=self.augment,
+            loss_name=self.loss,
+        )
+        model, self.history_ = train_mask_network(self._architecture(start), start, task, schedule)
+        return model
+
+
+@cache
+def shipped(name: str) -> bytes:
+    """Return the weights in the package; all estimators share the one copy."""
+    return (Path(__file__).with_name("weights") / f"{name}.onnx").read_bytes()
+
+
+def read_model(path: Path) -> bytes:
+    """Read a user's ONNX file, and check that it takes one grey image."""
+    if not path.expanduser().is_file():
+        raise FileNotFoundError(
+            f"The weights {path} do not exist. Give an ONNX file, {SHIPPED!r} or None."
+        )
+    model = path.expanduser().read_bytes()
+    try:
+        shape = runtime.input_shape(model)
+    except Exception as error:
+        raise ValueError(
+            f"The weights {path} are not an ONNX model in one file: {error}"
+        ) from error
+    if len(shape) != 4 or shape[1] not in (1, None):
+        raise ValueError(
+            f"The model {path} takes the shape {shape}; it must take (1, 1, height, width)."
+        )
+    return model
+
+
+def _example(modality: str, size: int, image: Frame) -> Example:
+    view = VIEWS[modality](image.pixels, image.units, size)
+    return Example.of(view, dict(image.annotations), image.origin.patient)
