@@ -1,0 +1,70 @@
+"""What our classifiers share: labels, class weights, and predictions from scores."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from featurelung._estimator import Estimator, one_of, parameters
+
+
+@parameters
+class Classifier(ClassifierMixin, Estimator):
+    """A classifier whose `_logits` give one column for each class."""
+
+    class_weight: dict[Any, float] | str | None = None
+
+    _parameter_constraints = {"class_weight": [dict, one_of("balanced"), None]}
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable class of each row."""
+        check_is_fitted(self)
+        return self.classes_[self._logits(X).argmax(axis=1)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probability of each class, in the order of `classes_`."""
+        check_is_fitted(self)
+        return softmax(self._logits(X), axis=1)
+
+    def _logits(self, X: Any) -> np.ndarray:
+        raise NotImplementedError
+
+    def _encode(
+        self, y: np.ndarray, sample_weight: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Record the classes; return each row's class number and each class's weight."""
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(
+                f"{type(self).__name__} needs at least two classes, but y has one class."
+            )
+        if self.class_weight is None:
+            return labels, np.ones(len(self.classes_))
+        weights = compute_class_weight(
+            self.class_weight, classes=self.classes_, y=y, sample_weight=sample_weight
+        )
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+            raise ValueError(
+                f"class_weight must give weights of 0 or more, not all 0. Got {weights}."
+            )
+        return labels, weights
+
+
+def as_decision(scores: np.ndarray) -> np.ndarray:
+    """Return scores as scikit-learn wants them: one column for two classes."""
+    return (scores[:, 1] - scores[:, 0]) / 2 if scores.shape[1] == 2 else scores
+
+
+def column_scaling(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's mean and standard deviation, with 1 for a constant column."""
+    mean = X.mean(axis=0)
+    centred = X - mean
+    deviation = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(X))
+    return mean, np.where(deviation > 1e-12 * np.abs(mean), deviation, 1.0)

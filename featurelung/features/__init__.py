@@ -1,0 +1,1 @@
+"""Steps from an image to a row of named numbers."""

@@ -1,0 +1,52 @@
+"""Neighbouring grey level dependence features."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from featurelung._estimator import integer, parameters
+from featurelung._jit import kernel
+from featurelung.features.base import LevelExtractor
+from featurelung.features.matrices import NEIGHBOURS, size_feature_names, size_features
+from featurelung.image.region import Region
+
+
+@parameters
+class NGLDMFeatures(LevelExtractor):
+    """IBSI's 17 features of how many of its eight neighbours each pixel resembles.
+
+    Parameters
+    ----------
+    tolerance : int
+        The most by which the level of a dependent neighbour may differ.
+    """
+
+    tolerance: int = 0
+
+    _parameter_constraints = {"tolerance": [integer(0, 1024)]}
+
+    def _names(self) -> list[str]:
+        return [*size_feature_names("low", "high", "dependence", "count"), "dependence_energy"]
+
+    def _measure(self, region: Region) -> np.ndarray:
+        counts = dependences(self._levels(region), self.n_levels, self.tolerance)
+        return size_features(counts, np.arange(1, 10), region.area)
+
+
+@kernel
+def dependences(levels: np.ndarray, n_levels: int, tolerance: int) -> np.ndarray:
+    """Count pixels by level and by their number of dependent neighbours, from 0 to 8."""
+    height, width = levels.shape
+    counts = np.zeros((n_levels + 1, 9), np.int64)
+    n_alike, most = np.empty(width - 2, np.uint16), np.int16(tolerance)
+    for row in range(1, height - 1):
+        here = levels[row, 1:]
+        n_alike[:] = 0
+        for down, across in NEIGHBOURS:
+            others = levels[row + down, 1 + across :]
+            for x in range(width - 2):
+                n_alike[x] += (others[x] != 0) & (abs(np.int16(others[x] - here[x])) <= most)
+        for x in range(width - 2):
+            if here[x]:
+                counts[here[x], n_alike[x]] += 1
+    return counts[1:]

@@ -1,0 +1,116 @@
+"""Cross-validated scores of feature subsets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.preprocessing import StandardScaler
+
+Folds = Sequence[tuple[np.ndarray, np.ndarray]]
+
+RIDGE_PENALTY = 1.0
+# Past this, a Gram matrix for each fold costs more than multiplying the few chosen columns.
+_MOST_COLUMNS_FOR_GRAMS = 1024
+
+
+class EstimatorFitness:
+    """Fits any estimator on each fold."""
+
+    def __init__(
+        self, X: np.ndarray, y: np.ndarray, folds: Folds, estimator: Any, scoring: Any
+    ) -> None:
+        self.X, self.y, self.folds, self.estimator = X, y, folds, estimator
+        self.scorer = check_scoring(estimator, scoring)
+        if scoring == "accuracy" and is_classifier(estimator):
+            self.scorer = _accuracy
+        self._is_checked = False
+
+    def __call__(self, columns: np.ndarray) -> float:
+        X, y = self.X[:, columns], self.y
+        # The first subset has shown that the parameters are valid.
+        with sklearn.config_context(
+            skip_parameter_validation=self._is_checked, transform_output="default"
+        ):
+            scores = [
+                self.scorer(clone(self.estimator).fit(X[train], y[train]), X[test], y[test])
+                for train, test in self.folds
+            ]
+        self._is_checked = True
+        return float(np.mean(scores))
+
+
+class RidgeFitness:
+    """The accuracy of a ridge classifier on standardised columns, in closed form.
+
+    A subset's normal equations are a block of the full ones, so those are formed once a fold.
+    With `balanced`, each class has the same weight in the fit and in the score.
+    """
+
+    def __init__(self, X: np.ndarray, y: np.ndarray, folds: Folds, *, balanced: bool) -> None:
+        self.columns = np.ascontiguousarray(standardised(X).T)
+        classes, self.labels = np.unique(y, return_inverse=True)
+        targets = np.eye(len(classes))[self.labels]
+        self.folds = folds
+        self.weights = [self._weights(train, balanced) for train, _ in folds]
+        self.test_weights = [self._weights(test, balanced) / len(test) for _, test in folds]
+        means, priors, moments = [], [], []
+        for (train, _), weights in zip(folds, self.weights, strict=True):
+            means.append(self.columns[:, train] @ weights / len(train))
+            priors.append(weights @ targets[train] / len(train))
+            moments.append(
+                self.columns[:, train] @ (weights[:, None] * (targets[train] - priors[-1]))
+            )
+        self.means, self.priors, self.moments = np.array(means), np.array(priors), np.array(moments)
+        self.grams = (
+            self._grams(np.arange(X.shape[1])) if X.shape[1] <= _MOST_COLUMNS_FOR_GRAMS else None
+        )
+
+    def __call__(self, columns: np.ndarray) -> float:
+        grams = (
+            self._grams(columns) if self.grams is None else self.grams[:, columns[:, None], columns]
+        )
+        coefficients = np.linalg.solve(grams, self.moments[:, columns])
+        intercepts = self.priors - np.einsum("fc,fck->fk", self.means[:, columns], coefficients)
+        chosen = self.columns[columns].T
+        scores = [
+            weights @ ((chosen[test] @ slopes + intercept).argmax(axis=1) == self.labels[test])
+            for (_, test), weights, slopes, intercept in zip(
+                self.folds, self.test_weights, coefficients, intercepts, strict=True
+            )
+        ]
+        return float(sum(scores) / len(scores))
+
+    def _weights(self, rows: np.ndarray, balanced: bool) -> np.ndarray:
+        """Return weights that sum to the number of rows."""
+        weights = (
+            1 / np.bincount(self.labels[rows])[self.labels[rows]]
+            if balanced
+            else np.ones(len(rows))
+        )
+        return weights * len(rows) / weights.sum()
+
+    def _grams(self, columns: np.ndarray) -> np.ndarray:
+        chosen, grams = self.columns[columns], []
+        for (train, _), weights, mean in zip(self.folds, self.weights, self.means, strict=True):
+            centred = (chosen[:, train] - mean[columns, None]) * np.sqrt(weights)
+            grams.append(centred @ centred.T + RIDGE_PENALTY * np.eye(len(columns)))
+        return np.array(grams)
+
+
+def standardised(X: np.ndarray) -> np.ndarray:
+    """Return columns of zero mean and unit variance."""
+    return (
+        StandardScaler()
+        .set_output(transform="default")
+        .fit_transform(np.asarray(X, dtype=np.float64))
+    )
+
+
+def _accuracy(estimator: Any, X: np.ndarray, y: np.ndarray) -> float:
+    """scikit-learn's scorer spends longer checking the labels than a small model predicts."""
+    return float(np.mean(estimator.predict(X) == y))
