@@ -1,0 +1,178 @@
+"""The commands' arguments and help. The work is imported on use, so that help is instant."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from enum import StrEnum
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from featurelung._version import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+Modality = StrEnum("Modality", ["ct", "xray"])
+Recipe = StrEnum("Recipe", ["default", "amin2021", "azam2023", "shafi2024"])
+
+Data = Annotated[
+    Path,
+    typer.Argument(help="A CSV or xlsx manifest, or a folder with one subfolder for each class."),
+]
+Inputs = Annotated[
+    list[Path], typer.Argument(help="Images, volumes, DICOM series, or folders of them.")
+]
+Model = Annotated[Path, typer.Argument(help="A model.joblib that you trust: loading it runs code.")]
+OutFolder = Annotated[Path, typer.Option("--out", help="The folder to write to.")]
+OutFile = Annotated[Path, typer.Option("--out", help="The CSV file to write.")]
+ModalityOption = Annotated[Modality, typer.Option(help="The kind of image.")]
+RecipeOption = Annotated[Recipe, typer.Option(help="The pipeline. The papers' recipes are for CT.")]
+Pattern = Annotated[
+    str | None,
+    typer.Option(help="A regular expression whose first group is the patient id in a file name."),
+]
+Positive = Annotated[str | None, typer.Option(help="The class that sensitivity is about.")]
+Jobs = Annotated[int, typer.Option(help="Images at once; -1 uses every core.")]
+Cache = Annotated[
+    Path | None,
+    typer.Option(help="A folder that remembers masks and features, so that a run can resume."),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing results.")]
+
+
+def main() -> None:
+    """Run the command line."""
+    app(prog_name="featurelung")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+@app.callback(epilog="Start with: featurelung demo --out demo")
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Classify lung CT and X-ray images, with honest scores. For research, not diagnosis."""
+
+
+@app.command(epilog="Example: featurelung demo --out demo")
+def demo(out: OutFolder, jobs: Jobs = -1, overwrite: Overwrite = False) -> None:
+    """Run a whole study on synthetic chests: search, report, save, reload and predict."""
+    _run("demo", **locals())
+
+
+@app.command(epilog="Example: featurelung segment scan.nii.gz dicom_folder --out masks")
+def segment(
+    inputs: Inputs,
+    out: OutFolder,
+    modality: ModalityOption = Modality.ct,
+    jobs: Jobs = -1,
+    cache: Cache = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write masks, overlays, and each scan's lung volume and lesion share."""
+    _run("segment", **locals())
+
+
+@app.command(epilog="Example: featurelung extract manifest.csv --out features.csv --per-patient")
+def extract(
+    data: Data,
+    out: OutFile,
+    per_patient: Annotated[
+        bool, typer.Option("--per-patient", help="Average each patient's images that show lung.")
+    ] = False,
+    modality: ModalityOption = Modality.ct,
+    recipe: RecipeOption = Recipe.default,
+    patient_pattern: Pattern = None,
+    jobs: Jobs = -1,
+    cache: Cache = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a recipe's features as a table."""
+    _run("extract", **locals())
+
+
+@app.command(epilog="Example: featurelung train manifest.csv --out study --modality xray")
+def train(
+    data: Data,
+    out: OutFolder,
+    modality: ModalityOption = Modality.ct,
+    recipe: RecipeOption = Recipe.default,
+    splits: Annotated[
+        int, typer.Option(min=1, help="Patient holdouts at each of the sizes 0.5 and 0.7.")
+    ] = 5,
+    positive: Positive = None,
+    patient_pattern: Pattern = None,
+    jobs: Jobs = -1,
+    cache: Cache = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Evaluate a recipe by patient, and write model.joblib, metrics.json and report.html.
+
+    Rows that a manifest marks test are held out and reported on.
+    """
+    _run("train", **locals())
+
+
+@app.command(
+    epilog="Example: featurelung evaluate study/model.joblib other_hospital.csv --out outside"
+)
+def evaluate(
+    model: Model,
+    data: Data,
+    out: OutFolder,
+    positive: Positive = None,
+    patient_pattern: Pattern = None,
+    jobs: Jobs = -1,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score a saved model on an outside test set, and write metrics.json and report.html."""
+    _run("evaluate", **locals())
+
+
+@app.command(
+    epilog="Example: featurelung predict study/model.joblib new_scans --out predictions.csv"
+)
+def predict(
+    model: Model, inputs: Inputs, out: OutFile, jobs: Jobs = -1, overwrite: Overwrite = False
+) -> None:
+    """Write a prediction for each slice, and beside it, in NAME_by_scan.csv, one for each scan."""
+    _run("predict", **locals())
+
+
+def _run(name: str, *, jobs: int, **options: Any) -> None:
+    """Exit with 2 for a mistake that stops the command, and with 1 if some files were left out."""
+    from featurelung.cli.batch import Batch, say
+
+    if jobs == 0:
+        raise typer.BadParameter("--jobs cannot be 0.")
+    batch = Batch(jobs)
+    command: Callable[..., None] = getattr(
+        import_module(f"featurelung.cli.{_MODULES.get(name, name)}"), name
+    )
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: say(f"Warning: {message}")
+        try:
+            command(batch, **options)
+        except (ValueError, OSError, ImportError) as error:
+            say(f"Error: {error}")
+            sys.exit(2)
+    if batch.failures:
+        say(
+            f"Left out {len(batch.failures)} file(s) that could not be used; the rest was"
+            " processed."
+        )
+        sys.exit(1)
+
+
+_MODULES = {"train": "study", "evaluate": "study"}

@@ -1,0 +1,63 @@
+"""featurelung demo"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import joblib
+import numpy as np
+from sklearn.model_selection import GridSearchCV
+
+import featurelung as fl
+from featurelung.cli.batch import Batch
+from featurelung.cli.output import results, write_csv
+from featurelung.cli.study import REPORTS, save_model, write_reports
+from featurelung.io.pictures import write_png
+
+
+def demo(batch: Batch, out: Path, overwrite: bool) -> None:
+    """Write phantoms, and the model and reports of a study on them."""
+    with results(out, ["phantoms", "model.joblib", *REPORTS], overwrite) as draft:
+        print("The images are synthetic, so the scores below say nothing about real patients.\n")
+        data = fl.load_dataset(_write_phantoms(draft / "phantoms"))
+        pipeline = fl.recipes.amin2021("elm", n_jobs=batch.jobs).set_params(
+            select__n_generations=10
+        )
+        search = GridSearchCV(
+            pipeline, {"classify__n_hidden": [50, 200]}, cv=fl.PatientHoldout(0.7, random_state=0)
+        )
+        result = fl.evaluate(
+            {"the amin2021 recipe on synthetic data": search},
+            data,
+            n_splits=3,
+            refit=True,
+            n_jobs=batch.jobs,
+            verbose=True,
+        )
+        write_reports(result, draft)
+        save_model(result, draft)
+        (fitted,) = result.models.values()
+        print(
+            f"\nThe search chose {fitted.best_params_}. Reloaded, the model says of four new"
+            " phantoms:"
+        )
+        new = fl.make_phantoms(4, 1, random_state=1)
+        predicted = joblib.load(draft / "model.joblib").predict(new.images)
+        for label, truth in zip(predicted, new.frame["label"], strict=True):
+            print(f"  {label} (truly {truth})")
+
+
+def _write_phantoms(folder: Path) -> Path:
+    """Save lung-window PNG files and their manifest, on which the other commands can be tried."""
+    data = fl.make_phantoms(20, 3, random_state=0)
+    names = [f"{image.patient}_{index % 3}.png" for index, image in enumerate(data.images)]
+    (folder / "images").mkdir(parents=True)
+    for name, image in zip(names, fl.IntensityWindow().transform(data.images), strict=True):
+        write_png(folder / "images" / name, np.rint(image.pixels).astype(np.uint8))
+    write_csv(
+        data.frame.assign(image=[f"images/{name}" for name in names])[
+            ["image", "label", "patient"]
+        ],
+        folder / "manifest.csv",
+    )
+    return folder / "manifest.csv"

@@ -1,0 +1,79 @@
+"""featurelung segment"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurelung.cli.batch import Batch
+from featurelung.cli.output import results, write_csv
+from featurelung.datasets.masks import group_by_scan, scan_stems, write_masks
+from featurelung.evaluation.overlay import montage, overlay
+from featurelung.image.frame import Frame
+from featurelung.image.record import LungImage
+from featurelung.io.errors import ImageError
+from featurelung.io.pictures import write_png
+from featurelung.segmentation.deeplab import DeepLabSegmenter
+from featurelung.segmentation.unet import UNetSegmenter
+
+_SLICES_SHOWN = 9
+
+
+def segment(
+    batch: Batch, inputs: list[Path], out: Path, modality: str, cache: Path | None, overwrite: bool
+) -> None:
+    """Write masks/, overlays/ and scans.csv."""
+    with results(out, ["masks", "overlays", "scans.csv"], overwrite) as draft:
+        segmenter = (UNetSegmenter if modality == "xray" else DeepLabSegmenter)(
+            memory=cache or True
+        )
+        images = segmenter.transform(batch.images(inputs))
+        areas: list[Any] = batch.attempt(_areas, images)
+        # With a slice missing, a scan's volume would be wrong.
+        scans = [
+            rows
+            for rows in group_by_scan(images)
+            if not any(isinstance(areas[row], ImageError) for row in rows)
+        ]
+        if not scans:
+            raise ValueError("None of the scans is whole.")
+        write_masks(
+            [images[row] for rows in scans for row in rows], draft / "masks", n_jobs=batch.jobs
+        )
+        (draft / "overlays").mkdir()
+        table = []
+        for stem, rows in zip(scan_stems([images[rows[0]] for rows in scans]), scans, strict=True):
+            with_lung = [row for row in rows if areas[row]["lung"]] or rows
+            shown = np.unique(np.linspace(0, len(with_lung), _SLICES_SHOWN + 2)[1:-1].astype(int))
+            write_png(
+                draft / "overlays" / f"{stem}.png",
+                montage([overlay(images[with_lung[i]].load()) for i in shown]),
+            )
+            table.append({"name": stem, **_summary(images[rows[0]], [areas[row] for row in rows])})
+        write_csv(pd.DataFrame(table), draft / "scans.csv")
+
+
+def _areas(image: Frame) -> dict[str, int]:
+    return {region: int(np.count_nonzero(mask)) for region, mask in image.masks.items()}
+
+
+def _summary(first: LungImage, areas: list[dict[str, int]]) -> dict[str, Any]:
+    lung = sum(area["lung"] for area in areas)
+    source = first.source
+    gap = source.series.slice_spacing if source.series else source.header.slice_spacing
+    has_volume = first.spacing and gap and len(areas) > 1
+    return {
+        "scan": first.scan,
+        "status": "ok" if lung else "no lung",
+        "n_slices": len(areas),
+        "lung_pixels": lung,
+        "lung_volume_ml": round(lung * np.prod(first.spacing or 0) * (gap or 0) / 1000, 1)
+        if has_volume
+        else None,
+        "lesion_share": sum(area["lesion"] for area in areas) / lung
+        if lung and "lesion" in areas[0]
+        else None,
+    }

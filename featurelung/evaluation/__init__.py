@@ -1,0 +1,1 @@
+"""Patient-level splits, metrics, the audit and the report."""

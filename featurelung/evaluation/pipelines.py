@@ -1,0 +1,133 @@
+"""Looking inside a user's pipeline, and fitting it with the patients passed to every step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from featurelung.image.record import LungImage
+from featurelung.image.steps import ImageStep
+from featurelung.selection.genetic import GeneticSelector
+
+_WRAPPERS = (BaseSearchCV, CalibratedClassifierCV)
+
+
+def fit_by_patient(
+    estimator: Any, images: list[LungImage], y: np.ndarray, patients: np.ndarray
+) -> Any:
+    """Return a fitted clone, none of whose inner splits puts a patient on both sides."""
+    estimator = clone(estimator)
+    for step in _direct_steps(estimator):
+        if _splits_inside(step):
+            step.set_params(cv=_patient_folds(step.cv, y, patients))
+    images = [
+        image.with_patient(str(patient)) for image, patient in zip(images, patients, strict=True)
+    ]
+    with sklearn.config_context(enable_metadata_routing=False):
+        return estimator.fit(images, y, **dict.fromkeys(_group_parameters(estimator), patients))
+
+
+def predictions_of(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Return the labels, a score for each class, and whether the scores are probabilities."""
+    head, last = X, model
+    if isinstance(model, Pipeline) and len(model) > 1:
+        head, last = model[:-1].transform(X), model[-1]
+    if hasattr(last, "predict_proba"):
+        probabilities = np.asarray(last.predict_proba(head))
+        # Predicting from images again would repeat all the work.
+        is_costly = isinstance(head, list)
+        return (
+            model.classes_[probabilities.argmax(axis=1)] if is_costly else last.predict(head),
+            probabilities,
+            True,
+        )
+    labels = last.predict(head)
+    if not hasattr(last, "decision_function"):
+        return labels, (labels[:, None] == model.classes_).astype(float), False
+    scores = last.decision_function(head)
+    return labels, np.column_stack([-scores, scores]) if scores.ndim == 1 else scores, False
+
+
+def steps_of(estimator: Any) -> list[Any]:
+    """Return the steps in order, looking through searches, calibration and nested pipelines."""
+    if hasattr(estimator, "calibrated_classifiers_"):
+        return steps_of(estimator.calibrated_classifiers_[0].estimator)
+    if isinstance(estimator, _WRAPPERS):
+        return steps_of(getattr(estimator, "best_estimator_", estimator.estimator))
+    if isinstance(estimator, Pipeline):
+        return [
+            inner
+            for _, step in estimator.steps
+            if step not in (None, "passthrough")
+            for inner in steps_of(step)
+        ]
+    return [estimator]
+
+
+def segmented(estimator: Any, images: list[LungImage]) -> list[LungImage]:
+    """Return the images after the estimator's image steps, as far as those need no training."""
+    for step in steps_of(estimator):
+        if not isinstance(step, ImageStep) or (
+            get_tags(step).requires_fit and not hasattr(step, "weights_")
+        ):
+            break
+        images = step.transform(images)
+    return images
+
+
+def training_record(model: Any) -> dict[str, Any]:
+    """Return what `evaluate(refit=True)` noted: image `digests`, `labels_vary` and `positive`."""
+    return getattr(getattr(model, "best_estimator_", model), "training_record_", {})
+
+
+def _direct_steps(estimator: Any) -> Iterator[Any]:
+    """Yield the estimators that are fitted on exactly the rows that `estimator` is."""
+    if isinstance(estimator, Pipeline):
+        for _, step in estimator.steps:
+            yield from _direct_steps(step)
+    else:
+        yield estimator
+
+
+def _splits_inside(step: Any) -> bool:
+    return (
+        hasattr(step, "cv")
+        and not isinstance(step, GeneticSelector)
+        and not isinstance(step.cv, str)
+    )
+
+
+def _patient_folds(
+    cv: Any, y: np.ndarray, patients: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Use a splitter that knows about groups; replace any other by as many folds of patients."""
+    if not (
+        hasattr(cv, "get_metadata_routing")
+        and cv.get_metadata_routing().consumes("split", ["groups"])
+    ):
+        asked = int(cv) if isinstance(cv, Integral) else getattr(cv, "n_splits", 5)
+        fewest = min(len(np.unique(patients[y == label])) for label in np.unique(y))
+        cv = StratifiedGroupKFold(max(2, min(asked, fewest)))
+    return list(cv.split(np.zeros((len(y), 1)), y, patients))
+
+
+def _group_parameters(estimator: Any) -> list[str]:
+    if isinstance(estimator, Pipeline):
+        return [
+            f"{name}__{key}" for name, step in estimator.steps for key in _group_parameters(step)
+        ]
+    if isinstance(estimator, _WRAPPERS):
+        inner = [key for key in _group_parameters(estimator.estimator) if key != "groups"]
+        return [*inner, "groups"] if isinstance(estimator, BaseSearchCV) else inner
+    return ["groups"] if has_fit_parameter(estimator, "groups") else []

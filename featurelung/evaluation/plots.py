@@ -1,0 +1,162 @@
+"""The report's plots. Each draws on `ax`, or on a new figure, and returns the axes.
+
+`model` names one of the evaluated pipelines, by default the first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import auc, confusion_matrix, roc_curve
+
+from featurelung.evaluation.overlay import overlay
+from featurelung.evaluation.pipelines import steps_of
+from featurelung.evaluation.result import Evaluation
+from featurelung.evaluation.scoring import by_patient
+from featurelung.image.record import LungImage
+from featurelung.selection.genetic import GeneticSelector
+
+_N_IMPORTANCES = 12
+
+
+def plot_confusion(result: Evaluation, *, model: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the counts of true against predicted classes behind the verdict."""
+    ax, table, labels = _axes(ax), _predictions(result, model), result.classes.labels
+    counts = confusion_matrix(table["label"], table["predicted"], labels=labels)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), count in np.ndenumerate(counts):
+        ax.text(
+            column,
+            row,
+            str(count),
+            ha="center",
+            va="center",
+            color="white" if shares[row, column] > 0.5 else "black",
+        )
+    names = [_as_text(label) for label in labels]
+    ax.set_xticks(range(len(names)), names)
+    ax.set_yticks(range(len(names)), names)
+    ax.set(xlabel="Predicted", ylabel="True", title=f"Predictions by {result.level}")
+    return ax
+
+
+def plot_roc(result: Evaluation, *, model: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the ROC curve of the positive class, or of each class against the rest."""
+    ax = _unit_square(ax, "1 - specificity", "Sensitivity", f"ROC by {result.level}")
+    for name, is_member, scores in _against_the_rest(result, _predictions(result, model)):
+        false_rate, true_rate, _ = roc_curve(is_member, scores)
+        ax.plot(false_rate, true_rate, label=f" {name} (AUC {auc(false_rate, true_rate):.2f})")
+    return _with_legend(ax)
+
+
+def plot_calibration(
+    result: Evaluation, *, model: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw how often a class is true against the probability given to it, by image."""
+    table = result.headline_predictions(model)
+    if not table["is_probability"].all():
+        raise ValueError(
+            "The classifier gives no probabilities, so there is no calibration to draw."
+        )
+    ax = _unit_square(ax, "Predicted probability", "Observed share", "Calibration by image")
+    for name, is_member, scores in _against_the_rest(result, table):
+        observed, predicted = calibration_curve(
+            is_member, scores.clip(0, 1), n_bins=5 if len(table) < 500 else 10
+        )
+        ax.plot(predicted, observed, marker="o", label=f" {name}")
+    return _with_legend(ax)
+
+
+def plot_selection(fitted: Any, *, model: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the progress of a `GeneticSelector`, or of the one in a pipeline or an evaluation."""
+    if isinstance(fitted, Evaluation):
+        fitted = fitted.models[model or next(iter(fitted.models))]
+    selector = next((step for step in steps_of(fitted) if isinstance(step, GeneticSelector)), None)
+    if not hasattr(selector, "history_") or selector is None:
+        raise ValueError("There is no fitted GeneticSelector to draw.")
+    ax, history = _axes(ax), pd.DataFrame(selector.history_)
+    ax.plot(history["best_fitness"], label="best")
+    ax.plot(history["mean_fitness"], label="mean")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(
+        xlabel="Generation", ylabel="Fitness (not a test score)", title="The selector's progress"
+    )
+    return _with_legend(ax)
+
+
+def plot_importances(
+    result: Evaluation, *, model: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the features whose shuffling costs the true class the most."""
+    table = result.rows_of(result.importances, model).head(_N_IMPORTANCES)[::-1]
+    if table.empty:
+        raise ValueError(
+            "There are no importances: they need a pipeline with features, and audit=True."
+        )
+    ax = _axes(ax)
+    ax.barh([_as_text(name) for name in table["feature"]], table["importance"])
+    ax.set(xlabel="Fall in the true class's score when shuffled", title="Feature importances")
+    return ax
+
+
+def plot_masks(image: LungImage, *, ax: Axes | None = None) -> Axes:
+    """Draw a segmented image, with the lung outlined in blue and lesions in orange."""
+    ax = _axes(ax)
+    ax.imshow(overlay(image.load()))
+    ax.set_title(_as_text(image.name))
+    ax.set_axis_off()
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(layout="constrained")
+    return ax
+
+
+def _unit_square(ax: Axes | None, across: str, up: str, title: str) -> Axes:
+    ax = _axes(ax)
+    ax.plot([0, 1], [0, 1], color="0.7", linestyle=":")
+    ax.set(
+        xlabel=across,
+        ylabel=up,
+        title=title,
+        xlim=(-0.02, 1.02),
+        ylim=(-0.02, 1.02),
+        aspect="equal",
+    )
+    return ax
+
+
+def _with_legend(ax: Axes) -> Axes:
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(loc="lower right", frameon=False)
+    return ax
+
+
+def _predictions(result: Evaluation, model: str | None) -> pd.DataFrame:
+    table = result.headline_predictions(model)
+    return by_patient(table, result.classes) if result.level == "patient" else table
+
+
+def _against_the_rest(
+    result: Evaluation, table: pd.DataFrame
+) -> Iterator[tuple[str, pd.Series, pd.Series]]:
+    for label, column in zip(result.classes.labels, result.classes.columns, strict=True):
+        is_member = table["label"] == label
+        if result.positive in (None, label) and is_member.nunique() == 2:
+            yield _as_text(label), is_member, table[column]
+
+
+def _as_text(label: Any) -> str:
+    """Keep Matplotlib from reading a user's dollar signs as mathematics."""
+    return str(label).replace("$", r"\$")
