@@ -1,0 +1,92 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pydicom
+from pydicom.dataset import FileMetaDataset
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
+
+import featurelung as fl
+
+ROOT = Path(__file__).parents[1]
+
+# Run first in a new process, this makes the extras look uninstalled.
+WITHOUT_EXTRAS = """
+import sys
+class Missing:
+    def find_spec(self, name, path=None, target=None):
+        if name.split(".")[0] in ("torch", "torchvision", "timm", "onnx", "hpelm"):
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+sys.meta_path.insert(0, Missing())
+"""
+
+
+def run_python(*arguments, **options):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        check=False,
+        **options,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def dice(first, second):
+    return 2 * np.sum(first & second) / (first.sum() + second.sum())
+
+
+def measure(extractor, pixels, mask=None, **record):
+    mask = np.ones(np.shape(pixels), bool) if mask is None else mask
+    return extractor.fit_transform([fl.LungImage(pixels, masks={"lung": mask}, **record)])[0]
+
+
+def named(extractor, pixels, mask=None, **record):
+    row = measure(extractor, pixels, mask, **record)
+    return dict(
+        zip((name.split("_", 2)[2] for name in extractor.get_feature_names_out()), row, strict=True)
+    )
+
+
+def apply(step, pixels, **record):
+    return step.fit_transform([fl.LungImage(pixels, **record)])[0]
+
+
+def count_calls(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(
+        owner, name, lambda *args, **kwargs: calls.append(1) or original(*args, **kwargs)
+    )
+    return calls
+
+
+def write_dicom(path, hounsfield, *, z=0.0, series="1.2.3", **tags):
+    data = pydicom.Dataset()
+    data.file_meta = FileMetaDataset()
+    data.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    data.set_pixel_data(
+        (hounsfield + 1024).clip(0).astype(np.uint16), tags.pop("photometric", "MONOCHROME2"), 16
+    )
+    defaults = {
+        "SOPClassUID": CTImageStorage,
+        "SOPInstanceUID": generate_uid(),
+        "SeriesInstanceUID": series,
+        "Modality": "CT",
+        "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
+        "PatientID": "P1",
+        "PatientName": "Secretname^Hidden",
+        "PatientBirthDate": "19510203",
+        "PixelSpacing": [2.0, 2.5],
+        "ImagePositionPatient": [-10, -20, z],
+        "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
+        "RescaleIntercept": -1024,
+        "RescaleSlope": 1,
+    }
+    for name, value in (defaults | tags).items():
+        if value is not None:
+            setattr(data, name, value)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    data.save_as(path, enforce_file_format=True)
+    return path

@@ -1,0 +1,152 @@
+import os
+import tracemalloc
+
+import numpy as np
+import pytest
+from helpers import count_calls
+from sklearn.pipeline import make_pipeline, make_union
+
+import featurelung as fl
+from featurelung.image import cache
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (16, 16)).astype(np.uint8)
+
+
+def mean_of(X, **options):
+    return fl.IntensityFeatures(None, **options).fit_transform(X)[0, 0]
+
+
+def test_a_record_is_out_of_reach_of_later_edits():
+    pixels, mask = PIXELS.copy(), np.ones((16, 16), bool)
+    step = fl.GaborFilter()
+    (image,) = step.transform([fl.LungImage(pixels, masks={"lung": mask})])
+    before = image.pixels
+    pixels[:], mask[:], step.sigma = 0, False, 0.5
+    np.testing.assert_array_equal(image.pixels, before)
+    assert image.masks["lung"].all()
+    with pytest.raises(ValueError, match="read-only"):
+        image.pixels[0] = 1
+    with pytest.raises(AttributeError):
+        image.units = "hu"
+    with pytest.raises(TypeError):
+        image.masks["lung"] = mask
+
+
+def test_a_relative_path_survives_a_change_of_folder(tmp_path, monkeypatch):
+    np.save(tmp_path / "a.npy", PIXELS)
+    monkeypatch.chdir(tmp_path)
+    image = fl.LungImage("a.npy")
+    os.chdir("/")
+    np.testing.assert_array_equal(image.pixels, PIXELS)
+
+
+def test_steps_touch_no_pixel():
+    steps = make_pipeline(fl.HounsfieldCalibrator(), fl.GaborFilter(), fl.DeepLabSegmenter())
+    assert repr(steps.fit_transform(["missing.png"])[0]).endswith(
+        "GaborFilter -> DeepLabSegmenter>"
+    )
+
+
+def test_later_masks_replace_earlier_ones_and_clip_lesions():
+    everywhere, half = np.ones((16, 16)), np.tri(16)
+    image = fl.LungImage(
+        PIXELS, masks={"lung": everywhere, "lesion": everywhere}, annotations={"lung": half}
+    )
+    masks = fl.AnnotatedMask("lung").transform([image])[0].masks
+    np.testing.assert_array_equal([masks["lung"], masks["lesion"]], [half, half])
+    with pytest.raises(ValueError, match="no 'lesion' annotation"):
+        _ = fl.AnnotatedMask("lesion").transform([image])[0].masks
+
+
+@pytest.mark.parametrize("in_folder", [False, True])
+def test_an_edited_file_gives_the_new_result(tmp_path, in_folder):
+    path, memory = tmp_path / "a.npy", tmp_path / "cache" if in_folder else True
+    images = [fl.LungImage(path)]
+    for value in range(30):
+        np.save(path, np.full((4, 4), value))
+        os.utime(path, (1e9, 1e9))
+        assert mean_of(images, memory=memory) == value
+
+
+def test_the_key_covers_what_the_result_depends_on():
+    def area(masks=None, annotations=None, spacing=1.0):
+        images = [fl.LungImage(PIXELS, masks=masks, annotations=annotations, spacing=spacing)]
+        images = fl.AnnotatedMask("lung").transform(images) if annotations else images
+        return fl.ShapeFeatures(millimetres=True).fit_transform(images)[0, 0]
+
+    line, half = {"lung": np.eye(16)}, {"lung": np.tri(16)}
+    assert [area(line), area(half), area(half, spacing=2), area(None, line), area(None, half)] == [
+        16,
+        136,
+        544,
+        16,
+        136,
+    ]
+    window = fl.IntensityWindow()
+    assert (
+        len(
+            {
+                mean_of(window.transform([fl.LungImage(PIXELS, units=units)]))
+                for units in ("hu", "grey")
+            }
+        )
+        == 2
+    )
+    assert (
+        len({mean_of(fl.GaborFilter(sigma=sigma).transform([PIXELS**2])) for sigma in (1, 2)}) == 2
+    )
+
+
+def test_memory_setting(monkeypatch):
+    calls = count_calls(monkeypatch, fl.IntensityFeatures, "_measure")
+    for options in ({}, {"n_jobs": 2}, {}):
+        mean_of([PIXELS], **options)
+    assert len(calls) == 1
+    mean_of([PIXELS], memory=False)
+    fl.clear_cache()
+    mean_of([PIXELS])
+    assert len(calls) == 3
+
+
+def test_a_union_segments_once_even_without_memory(phantoms, monkeypatch):
+    calls = count_calls(monkeypatch, fl.WatershedLungMask, "_segment")
+    union = make_union(fl.GLCMFeatures(memory=False), fl.ShapeFeatures(memory=False))
+    pipeline = make_pipeline(fl.WatershedLungMask(memory=False), union).fit(phantoms.images[:3])
+    pipeline.transform(phantoms.images[:3])
+    pipeline.transform(phantoms.images[:3])
+    assert len(calls) == 6
+
+
+def test_a_folder_survives_the_process_and_damage(tmp_path, monkeypatch):
+    calls = count_calls(monkeypatch, fl.IntensityFeatures, "_measure")
+    mean_of([PIXELS], memory=tmp_path)
+    fl.clear_cache()
+    assert (mean_of([PIXELS], memory=tmp_path), len(calls)) == (PIXELS.mean(), 1)
+    (entry,) = (path for path in tmp_path.rglob("*") if path.is_file())
+    entry.write_bytes(entry.read_bytes()[:-5])
+    assert (mean_of([PIXELS], memory=tmp_path), len(calls)) == (PIXELS.mean(), 2)
+    (tmp_path / "rows" / "mine.txt").touch()
+    fl.clear_cache(tmp_path)
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["mine.txt"]
+
+
+def test_the_store_stays_within_its_budget():
+    store = cache.ProcessStore(10_000)
+    for key in range(100):
+        store.remember([str(key)], lambda _: [bytes(800)])
+    assert store.size <= 10_000
+    assert store.remember(["99", "0"], lambda missing: [b"new"] * len(missing)) == [
+        bytes(800),
+        b"new",
+    ]
+
+
+def test_many_files_need_the_memory_of_a_few(tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros((256, 256), np.float32))
+    pipeline = make_pipeline(fl.GaborFilter(), fl.GLCMFeatures(None, memory=False))
+    pipeline.fit_transform([tmp_path / "a.npy"])
+    tracemalloc.start()
+    pipeline.fit_transform([tmp_path / "a.npy"] * 200)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * 256 * 256 * 4
