@@ -1,7 +1,6 @@
 """Ready pipelines. Each is a plain `Pipeline`, so `set_params` and searches reach every step.
 
-All take `n_jobs` (images at once), `memory` (where masks and rows are remembered) and
-`random_state`.
+All take `n_jobs` (images at once) and `memory` (where masks and rows are remembered).
 """
 
 from __future__ import annotations
@@ -9,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
@@ -21,16 +21,10 @@ from featurelung.image.steps import ImageEstimator
 _BYTES = (0, 256)
 
 
-def default(
-    modality: str = "ct", *, n_jobs: int | None = None, memory: Memory = True, random_state: Any = 0
-) -> Pipeline:
+def default(modality: str = "ct", *, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
     """Return our best pipeline for "ct" or "xray". It needs no PyTorch and gives probabilities."""
-    steps = _choose("modality", modality, {"ct": _default_ct, "xray": _default_xray})
-    classifier = LogisticRegression(
-        C=0.1, class_weight="balanced", max_iter=1000, random_state=random_state
-    )
     return _pipeline(
-        [*steps, ("scale", StandardScaler()), ("classify", classifier)], n_jobs, memory
+        _choose("modality", modality, {"ct": _default_ct, "xray": _default_xray}), n_jobs, memory
     )
 
 
@@ -166,20 +160,60 @@ def shafi2024(
 
 
 def _default_ct() -> list[tuple[str, Any]]:
-    features = _union(intensity=fl.IntensityFeatures(), lesion=fl.ShapeFeatures("lesion"))
+    features = _union(
+        lesion=fl.ShapeFeatures("lesion", features=("area", "perimeter", "lung_share")),
+        intensity=fl.IntensityFeatures(),
+        glcm=fl.GLCMFeatures(value_range=_BYTES),
+    )
     return [
         ("units", fl.HounsfieldCalibrator()),
         ("segment", fl.DeepLabSegmenter()),
+        # What every lung window keeps, on one grid, so that a scan and its export measure alike.
+        ("window", fl.IntensityWindow((-1000, 100))),
+        ("resize", fl.Resampler(size=256)),
         ("features", features),
+        ("classify", fl.LogitBoostClassifier(100, 0.05, max_leaf_nodes=2, class_weight="balanced")),
     ]
 
 
 def _default_xray() -> list[tuple[str, Any]]:
-    features = _union(glcm=fl.GLCMFeatures(), shape=fl.ShapeFeatures())
+    matrices = (
+        fl.GLCMFeatures,
+        fl.GLRLMFeatures,
+        fl.GLSZMFeatures,
+        fl.NGTDMFeatures,
+        fl.NGLDMFeatures,
+    )
+    patterns = fl.MLDNFeatures(grid=2)
+    features = _union(
+        mldn=patterns,
+        intensity=fl.IntensityFeatures(),
+        shape=fl.ShapeFeatures(),
+        gabor=fl.GaborFeatures(),
+        wavelet=fl.WaveletFeatures(),
+        zernike=fl.ZernikeFeatures(weighted=True),
+        **{
+            kind.__name__.removesuffix("Features").lower(): kind(value_range=_BYTES)
+            for kind in matrices
+        },
+    )
+    # The many histogram bins are noisy, and at full weight would outvote the other features.
+    n_bins = len(patterns.get_feature_names_out())
+    scale = ColumnTransformer(
+        [
+            ("bins", StandardScaler(), slice(n_bins)),
+            ("rest", StandardScaler(), slice(n_bins, None)),
+        ],
+        transformer_weights={"bins": 0.1},
+        verbose_feature_names_out=False,
+    )
     return [
-        ("units", fl.IntensityWindow()),
+        ("resize", fl.Resampler(size=512)),
+        ("window", fl.IntensityWindow()),
         ("segment", fl.UNetSegmenter()),
         ("features", features),
+        ("scale", scale),
+        ("classify", LogisticRegression(C=0.3, class_weight="balanced", max_iter=1000)),
     ]
 
 

@@ -39,7 +39,11 @@ def test_train(trained):
     assert metrics["headline"] == {"protocol": "holdout 0.7", "level": "patient"}
     assert {split["train_images"] + split["test_images"] for split in metrics["splits"]} == {20}
     assert "10 slices without lung were left out" in output
-    assert sorted(path.name for path in (folder / "out").iterdir()) == ["metrics.json", "model.joblib", "report.html"]
+    assert sorted(path.name for path in (folder / "out").iterdir()) == [
+        "metrics.json",
+        "model.joblib",
+        "report.html",
+    ]
     assert list(joblib.load(folder / "out" / "model.joblib").classes_) == ["clear", "lesion"]
 
 
@@ -47,19 +51,37 @@ def test_no_name_or_birth_date_reaches_an_output(trained, tmp_path):
     folder, output = trained
     run("segment", folder / "scans" / "clear" / "phantom000", "--out", tmp_path)
     run("extract", folder / "scans", "--out", tmp_path / "features.csv")
-    contents = [path.read_bytes() for root in (folder / "out", tmp_path) for path in root.rglob("*") if path.is_file()]
-    assert not any(secret in content for content in [*contents, output.encode()] for secret in (b"Secretname", b"19510203"))
+    contents = [
+        path.read_bytes()
+        for root in (folder / "out", tmp_path)
+        for path in root.rglob("*")
+        if path.is_file()
+    ]
+    assert not any(
+        secret in content
+        for content in [*contents, output.encode()]
+        for secret in (b"Secretname", b"19510203")
+    )
 
 
 def test_predict_carries_on_past_broken_files(trained, tmp_path):
     folder, _ = trained
     (tmp_path / "broken.png").write_bytes(b"\x89PNG oops")
     cv2.imwrite(str(tmp_path / "=1+1.png"), np.zeros((64, 64), np.uint8))
-    inputs = [folder / "scans" / "lesion" / "phantom001", tmp_path / "broken.png", tmp_path / "=1+1.png", tmp_path / "gone.png"]
-    output = run("predict", folder / "out" / "model.joblib", *inputs, "--out", tmp_path / "p.csv", status=1)
+    inputs = [
+        folder / "scans" / "lesion" / "phantom001",
+        tmp_path / "broken.png",
+        tmp_path / "=1+1.png",
+        tmp_path / "gone.png",
+    ]
+    output = run(
+        "predict", folder / "out" / "model.joblib", *inputs, "--out", tmp_path / "p.csv", status=1
+    )
     assert "broken.png: cannot be read" in output
     assert "gone.png: there is no such file" in output
-    slices, scans = (pd.read_csv(tmp_path / name).fillna("") for name in ("p.csv", "p_by_scan.csv"))
+    slices, scans = (
+        pd.read_csv(tmp_path / name).fillna({"label": ""}) for name in ("p.csv", "p_by_scan.csv")
+    )
     assert slices["status"].tolist() == ["ok", "ok", "no lung", "error", "no lung"]
     assert slices["label"].tolist() == ["lesion", "lesion", "", "", ""]
     assert slices["image"].iloc[-1] == "'=1+1.png"
@@ -70,7 +92,13 @@ def test_predict_carries_on_past_broken_files(trained, tmp_path):
 def test_segment(trained, tmp_path):
     scan = trained[0] / "scans" / "lesion" / "phantom001"
     run("segment", scan, "--out", tmp_path)
-    lung, lesion = (sum(image.pixels.sum() for image in fl.read_images(tmp_path / "masks" / f"phantom001_{r}.nii.gz")) for r in ("lung", "lesion"))
+    lung, lesion = (
+        sum(
+            image.pixels.sum()
+            for image in fl.read_images(tmp_path / "masks" / f"phantom001_{r}.nii.gz")
+        )
+        for r in ("lung", "lesion")
+    )
     row = pd.read_csv(tmp_path / "scans.csv").iloc[0]
     assert row["lung_volume_ml"] == pytest.approx(lung * 2 * 2.5 * 5 / 1000, abs=0.06)
     assert row["lesion_share"] == pytest.approx(lesion / lung)
@@ -81,7 +109,10 @@ def test_extract(trained, tmp_path):
     scans = trained[0] / "scans"
     run("extract", scans, "--out", tmp_path / "images.csv")
     run("extract", scans, "--out", tmp_path / "patients.csv", "--per-patient")
-    images, patients = pd.read_csv(tmp_path / "images.csv"), pd.read_csv(tmp_path / "patients.csv", index_col="patient")
+    images, patients = (
+        pd.read_csv(tmp_path / "images.csv"),
+        pd.read_csv(tmp_path / "patients.csv", index_col="patient"),
+    )
     assert (len(images), len(patients)) == (30, 10)
     expected = images.query("status == 'ok'").groupby("patient")[images.columns[-1]].mean()
     pd.testing.assert_series_equal(patients[images.columns[-1]].sort_index(), expected)
@@ -90,10 +121,22 @@ def test_extract(trained, tmp_path):
 
 def test_evaluate_on_png_exports(trained, study):
     study.with_name("3.png").unlink()
-    output = run("evaluate", trained[0] / "out" / "model.joblib", study, "--out", study.with_name("outside"), status=1)
+    output = run(
+        "evaluate",
+        trained[0] / "out" / "model.joblib",
+        study,
+        "--out",
+        study.with_name("outside"),
+        status=1,
+    )
     assert "3.png: there is no such file" in output
     assert "line 5 of manifest.csv" in output
-    assert json.loads((study.with_name("outside") / "metrics.json").read_text())["splits"][0]["test_images"] == 19
+    assert (
+        json.loads((study.with_name("outside") / "metrics.json").read_text())["splits"][0][
+            "test_images"
+        ]
+        == 19
+    )
 
 
 def test_train_without_ids_says_so(study, tmp_path):
@@ -117,7 +160,9 @@ def test_a_failed_run_writes_nothing(trained, tmp_path, monkeypatch):
     shutil.copytree(trained[0] / "out", tmp_path, dirs_exist_ok=True)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     monkeypatch.setattr(joblib, "dump", full_disk)
-    assert "No space" in run("train", trained[0] / "scans", "--out", tmp_path, "--splits", 1, "--overwrite", status=2)
+    assert "No space" in run(
+        "train", trained[0] / "scans", "--out", tmp_path, "--splits", 1, "--overwrite", status=2
+    )
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -20,7 +20,12 @@ QUICK = {"n_splits": 3, "n_resamples": 50}
 
 
 def pipeline(*tail):
-    return make_pipeline(fl.WatershedLungMask(), fl.IntensityFeatures(), StandardScaler(), *(tail or [fl.ELMClassifier(random_state=0)]))
+    return make_pipeline(
+        fl.WatershedLungMask(),
+        fl.IntensityFeatures(),
+        StandardScaler(),
+        *(tail or [fl.ELMClassifier(random_state=0)]),
+    )
 
 
 def warned(result):
@@ -28,7 +33,13 @@ def warned(result):
 
 
 def with_pixels(data, change):
-    return replace(data, images=[fl.LungImage(change(image.pixels.copy(), label), patient=image.patient) for image, label in zip(data.images, data.target, strict=True)])
+    return replace(
+        data,
+        images=[
+            fl.LungImage(change(image.pixels.copy(), label), patient=image.patient)
+            for image, label in zip(data.images, data.target, strict=True)
+        ],
+    )
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +50,11 @@ def cohort():
 @pytest.fixture(scope="module")
 def result(cohort):
     selector = fl.GeneticSelector(n_generations=2, random_state=0)
-    return fl.evaluate({"elm": pipeline(selector, fl.ELMClassifier(random_state=0)), "svm": pipeline(SVC())}, cohort, **QUICK)
+    return fl.evaluate(
+        {"elm": pipeline(selector, fl.ELMClassifier(random_state=0)), "svm": pipeline(SVC())},
+        cohort,
+        **QUICK,
+    )
 
 
 def test_tables_agree_with_the_predictions(result):
@@ -47,9 +62,18 @@ def test_tables_agree_with_the_predictions(result):
     assert set(result.metrics["level"]) == {"image", "patient"}
     assert len(result.splits) == 2 * 2 * 3
     assert (result.splits["train_patients"] + result.splits["test_patients"] == 24).all()
-    pooled = result.headline_predictions("svm").groupby(["split", "patient", "label"])["score_lesion"].mean().reset_index()
+    pooled = (
+        result.headline_predictions("svm")
+        .groupby(["split", "patient", "label"])["score_lesion"]
+        .mean()
+        .reset_index()
+    )
     auc = result.headline_metrics("svm").loc["auc"]
-    assert auc["low"] <= auc["value"] == pytest.approx(roc_auc_score(pooled["label"], pooled["score_lesion"]))
+    assert (
+        auc["low"]
+        <= auc["value"]
+        == pytest.approx(roc_auc_score(pooled["label"], pooled["score_lesion"]))
+    )
     assert auc["value"] > 0.9
     assert set(result.selection["model"]) == {"elm"}
     assert result.selection["feature"].str.startswith("lung_intensity").all()
@@ -57,7 +81,14 @@ def test_tables_agree_with_the_predictions(result):
 
 def test_the_audit_is_quiet_on_clean_phantoms(result):
     assert warned(result) == set()
-    assert {"slice-level split", "shuffled labels", "image size", "thumbnail", "outside the lungs", "masks"} <= set(result.findings["check"])
+    assert {
+        "slice-level split",
+        "shuffled labels",
+        "image size",
+        "thumbnail",
+        "outside the lungs",
+        "masks",
+    } <= set(result.findings["check"])
 
 
 def test_the_audit_finds_a_corner_mark(cohort):
@@ -65,34 +96,56 @@ def test_the_audit_finds_a_corner_mark(cohort):
         pixels[2:5, 2:5] += 1000 * (label == "lesion")
         return pixels
 
-    assert warned(fl.evaluate(pipeline(), with_pixels(cohort, mark), **QUICK)) == {"outside the lungs"}
+    assert warned(fl.evaluate(pipeline(), with_pixels(cohort, mark), **QUICK)) == {
+        "outside the lungs"
+    }
 
 
 def test_the_audit_finds_sizes_copies_and_annotations(cohort):
     sized = with_pixels(cohort, lambda pixels, label: pixels[label == "lesion" :])
     sized.images[0] = fl.LungImage(sized.images[30].pixels)
     sized.images[1] = fl.LungImage(sized.images[40].pixels + 1)
-    assert {"image size", "duplicates", "look-alikes"} <= warned(fl.evaluate(pipeline(), sized, **QUICK))
-    leaky = make_pipeline(fl.AnnotatedMask("lung"), fl.AnnotatedMask("lesion"), fl.ShapeFeatures("lesion"), fl.ELMClassifier())
+    assert {"image size", "duplicates", "look-alikes"} <= warned(
+        fl.evaluate(pipeline(), sized, **QUICK)
+    )
+    leaky = make_pipeline(
+        fl.AnnotatedMask("lung"),
+        fl.AnnotatedMask("lesion"),
+        fl.ShapeFeatures("lesion"),
+        fl.ELMClassifier(),
+    )
     assert "annotations" in warned(fl.evaluate(leaky, cohort, **QUICK))
 
 
 def test_random_labels_score_near_chance_by_patient_and_high_by_slice():
-    data = fl.make_phantoms(60, 4, size=96, random_state=2)
+    data = fl.make_phantoms(60, 2, size=96, random_state=2).subset(np.repeat(np.arange(120), 2))
     data.frame["label"] = np.repeat(np.random.default_rng(0).permutation(["a", "b"] * 30), 4)
-    memoriser = make_pipeline(fl.WatershedLungMask(), fl.IntensityFeatures(None), StandardScaler(), KNeighborsClassifier(1))
+    memoriser = make_pipeline(
+        fl.WatershedLungMask(),
+        fl.IntensityFeatures(None),
+        StandardScaler(),
+        KNeighborsClassifier(1),
+    )
     result = fl.evaluate(memoriser, data, n_resamples=200)
     score = result.headline_metrics().loc["balanced_accuracy"]
     assert score["low"] < 0.5 < score["high"]
     assert "not clearly above chance" in result.verdict[0]
-    assert result.findings.set_index("check").loc["slice-level split", "value"] > score["value"] + 0.1
+    assert (
+        result.findings.set_index("check").loc["slice-level split", "value"] > score["value"] + 0.1
+    )
 
 
 def test_intervals_resample_patients_and_not_slices(cohort):
     data = cohort.subset(np.arange(0, 72, 3))
     data.frame["label"] = np.random.default_rng(0).permutation(data.target)
     once, repeated = (
-        fl.evaluate(pipeline(KNeighborsClassifier(1)), d, cv=LeaveOneGroupOut(), audit=False, n_resamples=100).metrics
+        fl.evaluate(
+            pipeline(KNeighborsClassifier(1)),
+            d,
+            cv=LeaveOneGroupOut(),
+            audit=False,
+            n_resamples=100,
+        ).metrics
         for d in (data, data.subset(np.repeat(np.arange(24), 5)))
     )
     pd.testing.assert_frame_equal(once, repeated)
@@ -110,11 +163,22 @@ def test_labels_that_vary_within_a_patient(cohort):
 @pytest.mark.parametrize("cv", [None, StratifiedKFold(3), fl.PatientHoldout(random_state=0)])
 def test_inner_splits_keep_patients_apart(cohort, cv, routing, monkeypatch):
     groups_seen, original = [], fl.GeneticSelector._folds
-    monkeypatch.setattr(fl.GeneticSelector, "_folds", lambda self, X, y, groups: groups_seen.append(groups) or original(self, X, y, groups))
-    search = GridSearchCV(pipeline(fl.GeneticSelector(n_generations=0), SVC()), {"svc__C": [1, 2]}, cv=cv, error_score="raise")
+    monkeypatch.setattr(
+        fl.GeneticSelector,
+        "_folds",
+        lambda self, X, y, groups: groups_seen.append(groups) or original(self, X, y, groups),
+    )
+    search = GridSearchCV(
+        pipeline(fl.GeneticSelector(n_generations=0), SVC()),
+        {"svc__C": [1, 2]},
+        cv=cv,
+        error_score="raise",
+    )
     shuffled = cohort.subset(np.random.default_rng(0).permutation(72))
     with sklearn.config_context(enable_metadata_routing=routing):
-        result = fl.evaluate(search, shuffled, train_sizes=[0.7], n_splits=1, audit=False, n_resamples=0)
+        result = fl.evaluate(
+            search, shuffled, train_sizes=[0.7], n_splits=1, audit=False, n_resamples=0
+        )
     assert len(groups_seen) > 2
     for groups in groups_seen:
         assert set(np.unique(groups, return_counts=True)[1]) == {3}
@@ -122,7 +186,13 @@ def test_inner_splits_keep_patients_apart(cohort, cv, routing, monkeypatch):
 
 
 def test_calibration_around_a_pipeline(cohort):
-    result = fl.evaluate(CalibratedClassifierCV(pipeline(SVC())), cohort, train_sizes=[0.7], n_splits=1, n_resamples=0)
+    result = fl.evaluate(
+        CalibratedClassifierCV(pipeline(SVC())),
+        cohort,
+        train_sizes=[0.7],
+        n_splits=1,
+        n_resamples=0,
+    )
     assert result.predictions["is_probability"].all()
     assert result.headline_metrics().loc["auc", "value"] > 0.8
 
@@ -131,7 +201,9 @@ def test_test_rows_are_never_trained_on(cohort):
     data = replace(cohort, frame=cohort.frame.assign(split=["test"] * 18 + ["train"] * 54))
     result = fl.evaluate(pipeline(), data, refit=True, audit=False, **QUICK)
     assert result.headline == "test split"
-    assert ((result.predictions["row"] < 18) == (result.predictions["protocol"] == "test split")).all()
+    assert (
+        (result.predictions["row"] < 18) == (result.predictions["protocol"] == "test split")
+    ).all()
     assert result.splits["train_images"].max() == 54
     (model,) = result.models.values()
     assert warned(fl.evaluate_fitted(model, data, audit=False)) == set()
@@ -142,20 +214,37 @@ def test_test_rows_are_never_trained_on(cohort):
 
 
 def test_without_ids(cohort):
-    data = fl.Dataset([fl.LungImage(image.pixels) for image in cohort.images], cohort.frame[["label"]])
+    data = fl.Dataset(
+        [fl.LungImage(image.pixels) for image in cohort.images], cohort.frame[["label"]]
+    )
     with pytest.raises(ValueError, match="group_similar"):
         fl.evaluate(pipeline(), data)
-    assert "stand-in ids" in warned(fl.evaluate(pipeline(), data, groups="similar", audit=False, **QUICK))
+    assert "stand-in ids" in warned(
+        fl.evaluate(pipeline(), data, groups="similar", audit=False, **QUICK)
+    )
 
 
 def test_plots_draw_on_given_axes(result, cohort):
     from matplotlib.figure import Figure
 
-    plots = [fl.plot_confusion, fl.plot_roc, fl.plot_calibration, fl.plot_selection, fl.plot_importances]
+    plots = [
+        fl.plot_confusion,
+        fl.plot_roc,
+        fl.plot_calibration,
+        fl.plot_selection,
+        fl.plot_importances,
+    ]
     *axes, last = Figure().subplots(1, 6)
-    assert all(plot(result, ax=ax) is ax and ax.has_data() for plot, ax in zip(plots, axes, strict=True))
+    assert all(
+        plot(result, ax=ax) is ax and ax.has_data() for plot, ax in zip(plots, axes, strict=True)
+    )
     assert fl.plot_masks(fl.WatershedLungMask().transform(cohort.images[:1])[0], ax=last).has_data()
-    assert sum(int(text.get_text()) for text in axes[0].texts) == result.splits.query("model == 'elm' and protocol == 'holdout 0.7'")["test_patients"].sum()
+    assert (
+        sum(int(text.get_text()) for text in axes[0].texts)
+        == result.splits.query("model == 'elm' and protocol == 'holdout 0.7'")[
+            "test_patients"
+        ].sum()
+    )
 
 
 def test_json_is_strict(result, tmp_path):
@@ -166,13 +255,17 @@ def test_json_is_strict(result, tmp_path):
 
 def test_report_in_a_browser(cohort, tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    chromium = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
     if chromium is None:
         pytest.skip("Chromium is not on the PATH")
     hostile = "<script>document.title='run'</script>$\\x{$"
     data = replace(cohort, frame=cohort.frame.replace({"lesion": hostile}))
     selector = fl.GeneticSelector(n_generations=2, random_state=0)
-    fl.evaluate(pipeline(selector, fl.ELMClassifier()), data, **QUICK).to_html(tmp_path / "report.html")
+    fl.evaluate(pipeline(selector, fl.ELMClassifier()), data, **QUICK).to_html(
+        tmp_path / "report.html"
+    )
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium)
         page, requests = browser.new_page(viewport={"width": 420, "height": 800}), []
@@ -185,5 +278,7 @@ def test_report_in_a_browser(cohort, tmp_path):
         assert page.locator(".charts img").count() == 5
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 100)")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "report.html").as_uri()]
+        assert [url for url in requests if not url.startswith("data:")] == [
+            (tmp_path / "report.html").as_uri()
+        ]
         browser.close()

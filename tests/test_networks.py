@@ -31,14 +31,20 @@ def test_parameter_counts():
     assert count(build({"name": "cnn"}, 3), without=torch.nn.PReLU) == 9_715_459
     assert count(build({"name": "cnn", "recurrent": True}, 3), torch.nn.LSTM) == 3_408_896 + 1_024
     assert count(shafi.Fire(96, 16, 64)) == 11_920
-    convolutions = [m.out_channels for m in build({"name": "segnet"}, 2).modules() if isinstance(m, torch.nn.Conv2d)]
+    convolutions = [
+        m.out_channels
+        for m in build({"name": "segnet"}, 2).modules()
+        if isinstance(m, torch.nn.Conv2d)
+    ]
     assert convolutions[:13] == [64] * 2 + [128] * 2 + [256] * 3 + [512] * 6
     assert len(convolutions) == 26
 
 
 def test_stochastic_pooling():
     window = torch.tensor([[[[1.0, 2], [3, 4]]]])
-    assert [segnet.MixedStochasticPool(g).eval()(window)[0].item() for g in (1, 0.5)] == pytest.approx([3, 2.75])
+    assert [
+        segnet.MixedStochasticPool(g).eval()(window)[0].item() for g in (1, 0.5)
+    ] == pytest.approx([3, 2.75])
     assert segnet.MixedStochasticPool(1).eval()(window * 0)[0].item() == 0
     torch.manual_seed(0)
     values, indices = segnet.MixedStochasticPool(1)(window.repeat(1, 20000, 1, 1))
@@ -47,18 +53,25 @@ def test_stochastic_pooling():
 
 
 def test_activations_and_attention():
-    assert segnet.hardtanh_softplus(torch.tensor([0.0, 2])).tolist() == pytest.approx([0.6931, 3.1269], abs=1e-4)
+    assert segnet.hardtanh_softplus(torch.tensor([0.0, 2])).tolist() == pytest.approx(
+        [0.6931, 3.1269], abs=1e-4
+    )
     z = torch.linspace(-6, 6, 9)
     torch.testing.assert_close(shafi._LogBlend()(z).exp(), z.sigmoid() + (1 + z.tanh()) / 2)
     values = torch.rand(2, 3, 4, 5)
-    torch.testing.assert_close(layers.attend(values * 0, values, values), values.mean((2, 3), keepdim=True).expand_as(values))
+    torch.testing.assert_close(
+        layers.attend(values * 0, values, values),
+        values.mean((2, 3), keepdim=True).expand_as(values),
+    )
 
 
 def test_losses():
     scores, labels = torch.randn(12, 3), torch.arange(12) % 3
     p, y = scores.softmax(1), torch.eye(3)[labels]
     soft_dice = 1 - (2 * (p * y).sum(0) / (p + y).sum(0)).mean()
-    assert losses.tversky(scores, labels, torch.ones(3)).item() == pytest.approx(soft_dice.item(), abs=1e-5)
+    assert losses.tversky(scores, labels, torch.ones(3)).item() == pytest.approx(
+        soft_dice.item(), abs=1e-5
+    )
     truth = torch.eye(8)[None, None]
     task = MaskTask([], [], ["lung"], "xray", 32, loss_name="dice")
     assert task.loss(100 * truth - 50, truth, torch.ones(1, 1, 1, 1)).item() == pytest.approx(-1)
@@ -69,7 +82,11 @@ def test_fast_depthwise_gradients_equal_pytorchs(options):
     layer, gradients = layers.Depthwise(4, **options), []
     inputs = torch.randn(2, 4, 14, 10, requires_grad=True)
     for is_training in (True, False):
-        gradients.append(torch.autograd.grad(layer.train(is_training)(inputs).square().sum(), (inputs, layer.weight)))
+        gradients.append(
+            torch.autograd.grad(
+                layer.train(is_training)(inputs).square().sum(), (inputs, layer.weight)
+            )
+        )
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
@@ -84,7 +101,12 @@ def test_export_keeps_the_function_and_the_weights():
 
 def small_task(seed=0):
     rng = np.random.default_rng(seed)
-    return LabelTask(rng.normal(size=(60, 30)).astype(np.float32), rng.integers(0, 2, 60), np.arange(60) >= 40, np.ones(2))
+    return LabelTask(
+        rng.normal(size=(60, 30)).astype(np.float32),
+        rng.integers(0, 2, 60),
+        np.arange(60) >= 40,
+        np.ones(2),
+    )
 
 
 def small_network():
@@ -92,12 +114,17 @@ def small_network():
 
 
 def test_early_stopping_keeps_the_best_epoch():
-    task, schedule = small_task(), Schedule(epochs=200, learning_rate=0.05, anneal=False, patience=3)
+    task, schedule = (
+        small_task(),
+        Schedule(epochs=200, learning_rate=0.05, anneal=False, patience=3),
+    )
     state = torch.get_rng_state()
     module, history = train(small_network, task, schedule)
     assert torch.equal(state, torch.get_rng_state())
     assert np.argmin([epoch["validation_loss"] for epoch in history]) == len(history) - 4 < 100
-    shorter, _ = train(small_network, task, replace(schedule, epochs=len(history) - 3, patience=None))
+    shorter, _ = train(
+        small_network, task, replace(schedule, epochs=len(history) - 3, patience=None)
+    )
     assert torch.equal(module[1].weight, shorter[1].weight)
 
 

@@ -9,7 +9,13 @@ from featurelung.image.arrays import bounding_box
 from featurelung.segmentation import three_stage_inputs
 from featurelung.segmentation.watershed import flood
 
-CT = [fl.WatershedLungMask, fl.OtsuLungMask, fl.ThreeStageLungMask, fl.DeepLabSegmenter, fl.SegNetSegmenter]
+CT = [
+    fl.WatershedLungMask,
+    fl.OtsuLungMask,
+    fl.ThreeStageLungMask,
+    fl.DeepLabSegmenter,
+    fl.SegNetSegmenter,
+]
 
 
 def lung_of(kind, pixels):
@@ -77,7 +83,9 @@ def test_lesions_of_phantoms(kind, phantoms):
 
 
 def test_deeplab_on_another_hospital(real_data):
-    images = fl.DeepLabSegmenter().transform(fl.load_dataset(real_data / "covid-ct-external").images[::3])
+    images = fl.DeepLabSegmenter().transform(
+        fl.load_dataset(real_data / "covid-ct-external").images[::3]
+    )
     with_lung = [image for image in images if "lung" in image.annotated_regions]
     assert fl.segmentation_metrics(with_lung)["patient_dice"] > 0.97
     assert fl.segmentation_metrics(images, region="lesion")["patient_dice"] > 0.57
@@ -89,7 +97,10 @@ def test_xray_forms(real_data):
         assert dice(expected, image.annotations["lung"]) > 0.9
         assert dice(lung_of(fl.UNetSegmenter, pixels * np.uint16(257)), expected) > 0.995
         assert dice(lung_of(fl.UNetSegmenter, pixels // 8 + 100), expected) > 0.98
-        for change in (lambda a: np.repeat(a, 2, axis=0)[:, ::1], lambda a: np.pad(a, ((0, 0), (150, 90)))):
+        for change in (
+            lambda a: np.repeat(a, 2, axis=0)[:, ::1],
+            lambda a: np.pad(a, ((0, 0), (150, 90))),
+        ):
             assert dice(lung_of(fl.UNetSegmenter, change(pixels)), change(expected)) > 0.98
 
 
@@ -97,7 +108,9 @@ def test_xray_forms(real_data):
 def test_flooding_equals_scikit_image(seed):
     rng = np.random.default_rng(seed)
     elevation = rng.permutation(255).reshape(15, 17).astype(np.uint8)
-    markers = (rng.integers(1, 4, elevation.shape) * (rng.random(elevation.shape) < 0.05)).astype(np.uint8)
+    markers = (rng.integers(1, 4, elevation.shape) * (rng.random(elevation.shape) < 0.05)).astype(
+        np.uint8
+    )
     np.testing.assert_array_equal(flood(elevation, markers), watershed(elevation, markers))
 
 
@@ -111,7 +124,9 @@ def test_otsu_returns_just_the_holes():
 
 
 def test_three_stage_formulas():
-    assert three_stage_inputs.enhance(np.array([0, 0.25, 0.5, 1])) == pytest.approx([0, 0.1966, 0.5, 1], abs=5e-5)
+    assert three_stage_inputs.enhance(np.array([0, 0.25, 0.5, 1])) == pytest.approx(
+        [0, 0.1966, 0.5, 1], abs=5e-5
+    )
     disc = cv2.circle(np.zeros((200, 200), np.uint8), (100, 100), 60, 1, -1)
     assert three_stage_inputs.area_per_edge(disc) == pytest.approx(30, rel=0.25)
 
@@ -121,7 +136,10 @@ def test_three_stage_checks_can_be_switched_off(real_data):
     lung_free = [image for image in images if not image.annotations["lung"].any()]
     checked, unchecked = (
         sum(image.masks["lung"].any() for image in step.transform(lung_free))
-        for step in (fl.ThreeStageLungMask(), fl.ThreeStageLungMask(gate=False, check_components=False, refine=False))
+        for step in (
+            fl.ThreeStageLungMask(),
+            fl.ThreeStageLungMask(gate=False, check_components=False, refine=False),
+        )
     )
     assert checked < 0.2 * len(lung_free) < unchecked
 
@@ -132,5 +150,7 @@ def test_shipped_weights_are_small_and_have_cards():
     assert sum(file.stat().st_size for file in files) < 20e6
     for file in files:
         assert file.stat().st_size <= 5e6
-        assert file.with_name("three_stage.md" if "three" in file.name else f"{file.stem}.md").exists()
+        assert file.with_name(
+            "three_stage.md" if "three" in file.name else f"{file.stem}.md"
+        ).exists()
         assert b"site-packages" not in file.read_bytes()

@@ -34,7 +34,7 @@ class Plan:
 
 PLANS = {
     "deeplab": Plan({"name": "deeplab", "width": 0.25}, "ct", 320, (60, 1.5e-3), (70, 8e-4)),
-    "segnet": Plan({"name": "segnet", "width": 0.25}, "ct", 256, (50, 3e-3), (40, 1.5e-3)),
+    "segnet": Plan({"name": "segnet", "width": 0.25}, "ct", 256, (50, 3e-3), (36, 1.5e-3)),
     "unet": Plan(
         {"name": "unet", "width": 0.5, "batch_norm": True}, "xray", 192, (36, 2e-3), (24, 7e-4)
     ),

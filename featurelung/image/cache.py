@@ -159,7 +159,7 @@ def fingerprint(estimator: object) -> str:
         for name, value in vars(estimator).items()
         if name not in _HOW_NOT_WHAT and not name.startswith("_")
     }
-    return joblib.hash((type(estimator).__module__, type(estimator).__qualname__, state))
+    return joblib.hash((type(estimator).__module__, type(estimator).__name__, state))
 
 
 def pack_masks(masks: Mapping[str, np.ndarray]) -> bytes:

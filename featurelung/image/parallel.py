@@ -63,7 +63,8 @@ def map_batches(
     """
     order = _reading_order(images, shuffle)
     n_workers = effective_n_jobs(n_jobs)
-    if n_workers == 1 or get_active_backend(prefer="threads")[0].uses_threads:
+    backend, _ = get_active_backend(prefer="threads")
+    if n_workers == 1 or getattr(backend, "uses_threads", False):
         size = min(_THREAD_CHUNK, math.ceil(len(order) / n_workers))
     else:
         # Each task sent to another process carries the segmenters' weights.
@@ -79,7 +80,8 @@ def map_batches(
     ]
     outputs: Iterable[list[_Result]] = (task() for task in tasks)
     if n_workers > 1:
-        parallel = Parallel(n_jobs, prefer="threads", batch_size=1, return_as="generator")
+        return_as = "generator" if backend.supports_return_generator else "list"
+        parallel = Parallel(n_jobs, prefer="threads", batch_size=1, return_as=return_as)
         outputs = parallel(delayed(task)() for task in tasks)
     if progress:
         from rich.console import Console

@@ -67,6 +67,9 @@ class CTAugmenter:
         if rng.random() < 0.12:
             _narrow_field_of_view(pixels, targets, rng)
         pixels = _change_texture(pixels, rng)
+        if rng.random() < 0.15:
+            # A filter on a small image, which the view then enlarges.
+            pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(1.3, 3.6))
         if rng.random() < 0.04:
             # A soft-tissue window shows the lungs black, and with them most lesions.
             floor = rng.uniform(0.5, 0.76)
@@ -188,11 +191,11 @@ def _change_texture(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
             noise, (3, 3), rng.uniform(0.3, 0.8)
         )
     choice = rng.random()
-    if choice < 0.3:
+    if choice < 0.25:
         return cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.4, 1.3))
-    if choice < 0.45:
+    if choice < 0.4:
         return pixels + rng.uniform(0.3, 1.2) * (pixels - cv2.GaussianBlur(pixels, (0, 0), 1))
-    return cv2.medianBlur(pixels, 3) if choice < 0.52 else pixels
+    return cv2.medianBlur(pixels, 3) if choice < 0.47 else pixels
 
 
 def _change_window(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -89,7 +89,7 @@ class HessianEnhancer(_GreyEnhancer):
             for across, down in ((curve, smooth), (smooth, curve), (slope, slope))
         )
         ridges = 1 - ((xx + yy) / 2 - np.hypot((xx - yy) / 2, xy)) / np.maximum(grey, 1)
-        return _stretch(ridges, mask, least=1e-5)
+        return _stretch(ridges, mask, (5, 99.5))
 
 
 @parameters
@@ -102,14 +102,18 @@ class RegionGrowingEnhancer(_GreyEnhancer):
         The mask within which the slice is stretched to 0..255.
     threshold : float
         Stretched values from here up are kept, and the rest is black.
+    saturation : float
+        The brightest share of the region that the stretch makes white. At 0, one dense spot
+        would push every vessel below the threshold.
     """
 
     threshold: float = 220
+    saturation: float = 0.05
 
-    _parameter_constraints = {"threshold": [real(0, 255, "both")]}
+    _parameter_constraints = {"threshold": [real(0, 255, "both")], "saturation": [real(0, 1)]}
 
     def _enhance(self, grey: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        stretched = _stretch(grey, mask)
+        stretched = _stretch(grey, mask, (0, 100 - 100 * self.saturation))
         return stretched * (stretched >= self.threshold)
 
 
@@ -173,6 +177,11 @@ def _grey_levels(image: Frame) -> np.ndarray:
     return np.multiply(image.pixels, 255 if high <= 1 else 1, dtype=np.float32)
 
 
-def _stretch(values: np.ndarray, mask: np.ndarray, least: float = 0) -> np.ndarray:
-    low, high = cv2.minMaxLoc(values, mask.view(np.uint8))[:2]
-    return 255 * to_unit_range(values, low, high if high - low > least else low)
+def _stretch(
+    values: np.ndarray, mask: np.ndarray, percentiles: tuple[float, float] = (0, 100)
+) -> np.ndarray:
+    """Map percentiles inside the mask to 0 and 255. A region flat but for rounding is black."""
+    inside = values[mask]
+    low, high, top = np.percentile(inside, (*percentiles, 100))
+    high = next((value for value in (high, top) if value - low > 1e-5), low)
+    return 255 * to_unit_range(values, low, high)

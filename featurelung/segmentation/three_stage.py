@@ -33,6 +33,9 @@ _NETWORKS = {
 }
 _GOOD_QUALITY = 0.9
 _PAPER_SIZE = 512
+# A wrong "no" from the gate loses a whole slice, and a wrong "yes" still meets the checker.
+_GATE_DOUBT = 6.0
+_CLOSING = 3
 
 
 @parameters
@@ -96,7 +99,7 @@ class ThreeStageLungMask(TrainableSegmenter):
     def _segment(self, image: Frame) -> Masks:
         view = ct_view(image.pixels, image.units, inputs.SIZE)
         pixels = view.pixels
-        if self.gate and not self._says_yes("gate", inputs.silhouette(otsu(pixels))):
+        if self.gate and not self._says_yes("gate", inputs.silhouette(otsu(pixels)), _GATE_DOUBT):
             return {"lung": np.zeros(image.pixels.shape, dtype=bool)}
         if self.check_quality and inputs.quality(pixels) < _GOOD_QUALITY:
             pixels = inputs.enhance(pixels)
@@ -115,12 +118,14 @@ class ThreeStageLungMask(TrainableSegmenter):
             lung = np.zeros_like(lung)
             for part, picture in parts:
                 lung[part] = self._says_yes("checker", picture)
+        # Vessels notch the outline, and annotators count them as lung.
+        lung = fill_holes(cv2.morphologyEx(lung, cv2.MORPH_CLOSE, disc(_CLOSING)))
         return {"lung": to_source(lung, view)}
 
-    def _says_yes(self, network: str, picture: np.ndarray) -> np.ndarray:
-        """Tell, for the picture or for each pixel, whether the last class scores highest."""
+    def _says_yes(self, network: str, picture: np.ndarray, doubt: float = 0) -> np.ndarray:
+        """Tell, for the picture or for each pixel, whether the last class is within `doubt` of the best."""
         scores = runtime.run(self.weights_[network], picture[None, None].astype(np.float32))[0]
-        return scores[-1] > scores[:-1].max(axis=0)
+        return scores[-1] + doubt > scores[:-1].max(axis=0)
 
     def _train(
         self, images: list[LungImage], groups: Any, start: dict[str, bytes] | None

@@ -1,0 +1,221 @@
+"""Large inputs, two cores, searches and start-up. Memory is measured in fresh processes."""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from unittest.mock import patch
+
+import joblib
+import numpy as np
+import SimpleITK
+from harness import data_folder, markdown, publish, race, real_slices
+from sklearn.model_selection import GridSearchCV
+
+import featurelung as fl
+from featurelung.io import files
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def seconds(function, *arguments, **options):
+    start = time.perf_counter()
+    function(*arguments, **options)
+    return time.perf_counter() - start
+
+
+def medseg(step=1):
+    return fl.load_dataset(data_folder() / "covid-ct-medseg").subset(np.arange(0, 829, step))
+
+
+def deeplab():
+    import torch
+    from lungmask.resunet import UNet
+
+    slices = real_slices(512, 16)
+    images = [fl.LungImage(pixels, units="hu") for pixels, _ in slices]
+    peer = UNet(
+        n_classes=3, padding=True, depth=5, up_mode="upsample", batch_norm=True, residual=False
+    ).eval()
+    forward = torch.no_grad()(lambda: [peer(torch.rand(1, 1, 256, 256)) for _ in range(4)])
+    segmenter = fl.DeepLabSegmenter(memory=False)
+    for way, ours in {
+        "one image at a time": lambda: [image.masks for image in segmenter.transform(images)],
+        "`n_jobs=2`": lambda: fl.ShapeFeatures(n_jobs=2, memory=False).fit_transform(
+            segmenter.transform(images)
+        ),
+    }.items():
+        _, (mine, theirs) = race(ours, forward, 5)
+        yield (
+            f"DeepLab against lungmask's forward pass, {way}",
+            f"{mine / 16 * 1e3:.1f} ms against {theirs / 4 * 1e3:.0f} ms: {4 * theirs / mine:.0f}x",
+            "20x",
+        )
+
+
+def fit_many(count):
+    """Link to the real files under new names, and fit with nothing remembered."""
+    data = medseg()
+    rows = np.resize(np.random.default_rng(0).permutation(829), count)
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{index}.jpg") for index in range(count)]
+        for path, row in zip(paths, rows, strict=True):
+            path.symlink_to(data.images[row].source.path)
+        model = fl.recipes.default(n_jobs=2, memory=False).fit(paths[:20], data.target[rows[:20]])
+        elapsed = seconds(model.fit, paths, data.target[rows])
+    return elapsed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def many_files():
+    (few, _), (many, peak) = (in_new_process(fit_many, count) for count in (1_700, 17_000))
+    yield (
+        "17,000 files through `recipes.default(n_jobs=2)`: peak memory",
+        f"{peak:.2f} GB",
+        "under 1.5 GB",
+    )
+    yield (
+        "The same: time, against 1,700 files",
+        f"{many:.0f} s against {few:.1f} s: {many / few:.1f}x",
+        "10x",
+    )
+
+
+def volumes():
+    slices, costs = [pixels for pixels, _ in real_slices(512, 25)], []
+    with tempfile.TemporaryDirectory() as folder:
+        for count in (50, 500):
+            path = Path(folder, f"{count}.nii.gz")
+            SimpleITK.WriteImage(
+                SimpleITK.GetImageFromArray(np.array(slices * (count // 25))), path
+            )
+            fl.GLCMFeatures(None).fit_transform(slices[:1])
+            costs.append(
+                seconds(
+                    lambda path=path: fl.GLCMFeatures(None, memory=False).fit_transform(
+                        fl.read_images(path)
+                    )
+                )
+                / count
+            )
+    yield (
+        "GLCM of a slice of a `.nii.gz`, 500 slices against 50",
+        f"{costs[1] * 1e3:.1f} ms against {costs[0] * 1e3:.1f} ms",
+        "no more",
+    )
+
+
+def two_jobs():
+    images = medseg(4).images
+    one, two = (fl.recipes.default(n_jobs=n_jobs, memory=False)[:-1] for n_jobs in (1, 2))
+    tables, (serial, parallel) = race(
+        lambda: one.fit_transform(images), lambda: two.fit_transform(images), 10
+    )
+    yield (
+        "`n_jobs=2` against `n_jobs=1`, default features",
+        f"{serial / parallel:.2f}x, {'identical' if np.array_equal(*tables) else 'DIFFERENT'} rows",
+        "1.7x",
+    )
+
+
+def search():
+    data, counts = medseg(8), Counter()
+
+    def counting(owner, name):
+        original = getattr(owner, name)
+        return patch.object(
+            owner, name, lambda *arguments: counts.update([name]) or original(*arguments)
+        )
+
+    grid = {
+        "select__max_features": [3, 6, 12, 21],
+        "classify__n_hidden": [50, 100, 200],
+        "classify__alpha": [0.1, 1],
+    }
+    pipeline = fl.recipes.amin2021().set_params(select__n_generations=2)
+    fl.clear_cache()
+    with (
+        counting(files, "_decode"),
+        counting(fl.DeepLabSegmenter, "_segment"),
+        counting(fl.GLCMFeatures, "_check_image"),
+    ):
+        GridSearchCV(pipeline, grid, cv=fl.PatientHoldout(random_state=0)).fit(
+            data.images, data.target
+        )
+    each = ", ".join(
+        f"{counts[name] / len(data.images):g}" for name in ("_decode", "_segment", "_check_image")
+    )
+    yield (
+        "Reads, segmentations and measurements of an image in a search of 24 settings",
+        each,
+        "1, 1, 1",
+    )
+
+
+def start_up():
+    def run(*arguments, **environment):
+        return seconds(
+            subprocess.run,
+            [sys.executable, *arguments],
+            check=True,
+            capture_output=True,
+            env=os.environ | environment,
+        )
+
+    yield (
+        "`import featurelung`",
+        f"{min(run('-c', 'import featurelung') for _ in range(3)):.2f} s",
+        "under 0.5 s",
+    )
+    yield (
+        "`featurelung --help`",
+        f"{min(run('-m', 'featurelung', '--help') for _ in range(3)):.2f} s",
+        "under 0.5 s",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        data = medseg(16)
+        joblib.dump(fl.recipes.default().fit(data.images, data.target), f"{folder}/model.joblib")
+        command = [
+            "-m",
+            "featurelung",
+            "predict",
+            f"{folder}/model.joblib",
+            data_folder() / "dicom/chest-series/1-15.dcm",
+            "--out",
+            f"{folder}/out.csv",
+            "--overwrite",
+        ]
+        first, *later = (run(*command, NUMBA_CACHE_DIR=f"{folder}/numba") for _ in range(3))
+    yield "The first `featurelung predict`, compilation included", f"{first:.1f} s", "under 30 s"
+    yield (
+        "One DICOM file through `featurelung predict` after that",
+        f"{min(later):.1f} s",
+        "under 3 s",
+    )
+
+
+if __name__ == "__main__":
+    parts = [
+        part
+        for part in (deeplab, many_files, volumes, two_jobs, search, start_up)
+        if part.__name__ in sys.argv or len(sys.argv) == 1
+    ]
+    table = markdown(
+        [
+            dict(zip(("Measure", "Result", "Target"), row, strict=True))
+            for part in parts
+            for row in part()
+        ]
+    )
+    if len(sys.argv) == 1:
+        publish("docs/performance.md", "scale", table)
+    else:
+        print(table)

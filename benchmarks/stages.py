@@ -1,0 +1,357 @@
+"""Each stage through its public estimator, beside its fastest peer, on one core."""
+
+import sys
+import warnings
+from dataclasses import dataclass
+from functools import partial
+
+import cv2
+import numpy as np
+import peers
+from harness import data_folder, markdown, publish, race, real_slices
+from scipy import signal
+from skimage import io
+from sklearn.datasets import make_classification
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import RidgeClassifier
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import StandardScaler, scale
+from sklearn.svm import SVC
+
+import featurelung as fl
+from featurelung.features.mldn import compass_masks
+
+SIDES = {64: 32, 512: 12, 2048: 2}
+MATRICES = (fl.GLCMFeatures, fl.GLRLMFeatures, fl.GLSZMFeatures, fl.NGTDMFeatures, fl.NGLDMFeatures)
+SELECTION = {"population_size": 20, "n_generations": 10, "cv": 3, "scoring": "accuracy"}
+
+
+@dataclass
+class ImageStage:
+    """`ours` maps records to results, and `peer` one slice and its mask to a result."""
+
+    name: str
+    peer_name: str
+    target: float
+    ours: object
+    peer: object
+    compare: object
+
+
+def pixels_after(step):
+    return lambda images: [image.pixels for image in step.fit_transform(images)]
+
+
+def require(is_met, text):
+    if not is_met:
+        raise SystemExit(f"The answers disagree: {text}")
+    return text
+
+
+def within(ours, theirs, tolerance):
+    error = np.max(np.abs(np.subtract(ours, theirs))) / np.max(np.abs(theirs))
+    return require(error < tolerance, f"equal to {error:.0e}")
+
+
+def compare_dice(ours, theirs, slices):
+    first, second = (
+        fl.segmentation_metrics([mask for _, mask in slices], found)["dice"]
+        for found in (ours, theirs)
+    )
+    return require(first > second - 0.01, f"Dice {first:.3f} against {second:.3f}")
+
+
+def compare_wiener(ours, theirs, slices):
+    inner = np.s_[:, 1:-1, 1:-1]
+    correlation = np.corrcoef(np.array(ours)[inner].ravel(), np.array(theirs)[inner].ravel())[0, 1]
+    return require(correlation > 0.98, f"median for mean; r = {correlation:.3f}")
+
+
+def compare_codes(ours, theirs, slices):
+    moved = np.abs(ours - theirs).sum() / np.sum(theirs) / 2
+    return require(moved < 0.01, f"{moved:.2%} of codes differ")
+
+
+def image_stages():
+    union = make_union(*(kind(memory=False) for kind in MATRICES))
+    names = [name.partition("__")[2] for name in union.fit([np.eye(2)]).get_feature_names_out()]
+    contrast, strength, zones = map(
+        names.index, ("lung_glcm_contrast", "lung_ngtdm_strength", "lung_glszm_zone_entropy")
+    )
+
+    def compare_pictologics(ours, theirs, slices):
+        keys = [next(key for key in theirs[0] if code in key) for code in ("1X9X", "GU8N")]
+        return within(
+            ours[:, [strength, zones]], [[row[key] for key in keys] for row in theirs], 1e-6
+        )
+
+    return [
+        ImageStage(
+            "GLCM, 25 features",
+            "scikit-image, 6 features",
+            3,
+            fl.GLCMFeatures(memory=False).fit_transform,
+            peers.glcm,
+            lambda ours, theirs, _: within(
+                ours[:, [11, 12, 15, 10, 18]], np.delete(theirs, 4, axis=1), 1e-9
+            ),
+        ),
+        ImageStage(
+            "Five matrix families, `make_union`",
+            "Pictologics",
+            2.5,
+            union.fit_transform,
+            peers.pictologics_textures,
+            compare_pictologics,
+        ),
+        ImageStage(
+            "Five matrix families, `make_union`",
+            "Nyxus",
+            20,
+            union.fit_transform,
+            peers.nyxus_textures,
+            lambda ours, theirs, _: within(
+                ours[:, contrast], [row["GLCM_CONTRAST_AVE"].item() for row in theirs], 1e-3
+            ),
+        ),
+        ImageStage(
+            "MRELBP, four radii",
+            "scikit-image, plain LBP",
+            3,
+            fl.MRELBPFeatures(memory=False).fit_transform,
+            peers.lbp,
+            lambda *_: "other descriptors",
+        ),
+        ImageStage(
+            "MLDN",
+            "OpenCV and NumPy",
+            4,
+            fl.MLDNFeatures(memory=False).fit_transform,
+            partial(
+                peers.ldn,
+                mask_sets=[
+                    compass_masks(sigma).astype(np.float32) for sigma in (None, 0.5, 1, 1.5)
+                ],
+            ),
+            compare_codes,
+        ),
+        ImageStage(
+            "Improved Wiener",
+            "`scipy.signal.wiener`",
+            6,
+            pixels_after(fl.ImprovedWienerFilter()),
+            lambda pixels, _: signal.wiener(pixels.astype(float), 3),
+            compare_wiener,
+        ),
+        ImageStage(
+            "Gabor, four angles",
+            "OpenCV",
+            3,
+            pixels_after(fl.GaborFilter()),
+            lambda pixels, _, kernels=peers.gabor_kernels(): peers.gabor(pixels, kernels),  # noqa: B008
+            lambda ours, theirs, _: within(ours, theirs, 1e-5),
+        ),
+        ImageStage(
+            "Watershed lung mask",
+            "scikit-image",
+            8,
+            lambda images: [
+                image.masks["lung"]
+                for image in fl.WatershedLungMask(memory=False).transform(images)
+            ],
+            lambda pixels, _: peers.watershed_lungs(pixels),
+            compare_dice,
+        ),
+    ]
+
+
+def time_image_stage(stage):
+    ratios = {}
+    for side, count in SIDES.items():
+        slices = real_slices(side, count)
+        images = [fl.LungImage(pixels, masks={"lung": mask}, units="hu") for pixels, mask in slices]
+        results, (ours, peer) = race(
+            partial(stage.ours, images),
+            lambda slices=slices: [stage.peer(*pair) for pair in slices],
+            1.5,
+        )
+        ratios[f"{side} px"] = f"{peer / ours:.1f}x"
+        if side == 512:
+            times = {
+                "Ours, ms": f"{1e3 * ours / count:.2f}",
+                "Peer, ms": f"{1e3 * peer / count:.2f}",
+            }
+            agreement = stage.compare(*results, slices)
+    return {
+        "Stage": stage.name,
+        "Peer": stage.peer_name,
+        **times,
+        **ratios,
+        "Target": f"{stage.target}x",
+        "Answers": agreement,
+    }
+
+
+def problem(n_rows, seed=0):
+    X, y = make_classification(n_rows + 4000, 60, n_informative=10, random_state=seed)
+    X = scale(X)
+    return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
+
+
+def accuracies(ours, theirs):
+    return require(ours > theirs - 0.015, f"unseen accuracy {ours:.3f} against {theirs:.3f}")
+
+
+def selection(estimator, judge, seeds):
+    X, y, new_X, new_y = problem(800)
+    results, times = race(
+        lambda: [
+            fl.GeneticSelector(estimator, random_state=seed, **SELECTION).fit(X, y).support_
+            for seed in seeds
+        ],
+        lambda: [
+            np.array(peers.genetic_selector(judge, seed).fit(X, y).best_features_, bool)
+            for seed in seeds
+        ],
+    )
+    scores = [
+        np.mean([judge.fit(X[:, kept], y).score(new_X[:, kept], new_y) for kept in found])
+        for found in results
+    ]
+    return np.divide(times, len(seeds)), accuracies(*scores)
+
+
+def boosting():
+    X, y, *new = problem(10_000)
+    peer = HistGradientBoostingClassifier(max_iter=100, max_leaf_nodes=31, early_stopping=False)
+    models, times = race(
+        partial(fl.LogitBoostClassifier(100, 0.1, 31).fit, X, y), partial(peer.fit, X, y)
+    )
+    return times, accuracies(*(model.score(*new) for model in models))
+
+
+def elm():
+    import hpelm
+
+    X, y, new_X, new_y = problem(20_000)
+
+    def peer():
+        model = hpelm.ELM(60, 2)
+        model.add_neurons(200, "sigm")
+        model.train(X, np.eye(2)[y])
+        return model
+
+    (ours, theirs), times = race(partial(fl.ELMClassifier(200, random_state=0).fit, X, y), peer)
+    return times, accuracies(
+        ours.score(new_X, new_y), np.mean(theirs.predict(new_X).argmax(axis=1) == new_y)
+    )
+
+
+def end_to_end():
+    data = fl.load_dataset(data_folder() / "covid-ct-medseg")
+    train, test = (data.subset(np.arange(start, 829, 4)) for start in (0, 2))
+    paths, new_paths = ([str(image.source.path) for image in part.images] for part in (train, test))
+    kernels = peers.gabor_kernels()
+
+    def peer_features(files):
+        rows = []
+        for path in files:
+            pixels = peers.gabor(io.imread(path), kernels) * (1500 / 255) - 1350
+            lung = peers.watershed_lungs(pixels)
+            rows.append(peers.glcm(pixels, lung) + peers.shape(lung) if lung.any() else [0] * 11)
+        return np.array(rows)
+
+    def peer():
+        features = peer_features(paths)
+        scaler = StandardScaler().fit(features)
+        kept = np.array(
+            peers.genetic_selector(SVC())
+            .fit(scaler.transform(features), train.target)
+            .best_features_,
+            bool,
+        )
+        return scaler, kept, SVC().fit(scaler.transform(features)[:, kept], train.target)
+
+    pipeline = make_pipeline(
+        fl.HounsfieldCalibrator(),
+        fl.GaborFilter(),
+        fl.WatershedLungMask(memory=False),
+        make_union(fl.GLCMFeatures(memory=False), fl.ShapeFeatures(memory=False)),
+        StandardScaler(),
+        fl.GeneticSelector(SVC(), random_state=0, **SELECTION),
+        SVC(),
+    )
+    (_, (scaler, kept, model)), times = race(partial(pipeline.fit, paths, train.target), peer)
+    theirs = model.score(scaler.transform(peer_features(new_paths))[:, kept], test.target)
+    return times, accuracies(pipeline.score(new_paths, test.target), theirs)
+
+
+MODEL_STAGES = [
+    (
+        "Genetic selection with `SVC`, 800 by 60",
+        "sklearn-genetic-opt",
+        2,
+        partial(selection, SVC(), SVC(), range(3)),
+    ),
+    (
+        "Genetic selection, default fitness",
+        "the same with `RidgeClassifier`",
+        30,
+        partial(selection, None, RidgeClassifier(), range(3)),
+    ),
+    (
+        "LogitBoost, 10,000 by 60, 100 trees of 31 leaves",
+        "`HistGradientBoostingClassifier`",
+        1,
+        boosting,
+    ),
+    ("ELM, 20,000 by 60, 200 units", "hpelm", 1.5, elm),
+    ("208 files to a fitted model", "scikit-image, OpenCV, sklearn-genetic-opt", 10, end_to_end),
+]
+
+
+def time_model_stage(name, peer_name, target, run):
+    (ours, peer), agreement = run()
+    times = {"Ours, s": f"{ours:.3f}", "Peer, s": f"{peer:.3f}", "Ratio": f"{peer / ours:.1f}x"}
+    return {"Stage": name, "Peer": peer_name, **times, "Target": f"{target}x", "Answers": agreement}
+
+
+def time_extractors():
+    images = [fl.LungImage(pixels, masks={"lung": mask}) for pixels, mask in real_slices(512, 8)]
+    rows = []
+    for name in sorted(name for name in fl.__all__ if name.endswith("Features")):
+        extractor = getattr(fl, name)(memory=False).fit(images)
+        (table, _), (seconds, _) = race(partial(extractor.transform, images), int, 1)
+        rows.append(
+            {
+                "Extractor": f"`{name}`",
+                "Columns": table.shape[1],
+                "ms a slice": f"{1e3 * seconds / len(images):.2g}",
+            }
+        )
+    return rows
+
+
+if __name__ == "__main__":
+    cv2.setNumThreads(1)
+    warnings.simplefilter("ignore")
+    # With words as arguments, only the stages that they name run, and no page is written.
+    if words := sys.argv[1:]:
+        for stage in image_stages():
+            if any(word in stage.name for word in words):
+                print(*time_image_stage(stage).values(), sep=" | ", flush=True)
+        for stage in MODEL_STAGES:
+            if any(word in stage[0] for word in words):
+                print(*time_model_stage(*stage).values(), sep=" | ", flush=True)
+    else:
+        publish(
+            "docs/performance.md",
+            "image stages",
+            markdown([time_image_stage(stage) for stage in image_stages()]),
+        )
+        publish(
+            "docs/performance.md",
+            "model stages",
+            markdown([time_model_stage(*stage) for stage in MODEL_STAGES]),
+        )
+        publish("docs/features.md", "costs", markdown(time_extractors()))
