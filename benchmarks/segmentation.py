@@ -100,6 +100,7 @@ def robustness():
             )["dice"]
             for form in forms
         )
+        n_empty = sum(not image.masks["lung"].any() for image in segmenter.transform(lung_free))
         plain = dice(segmenter, chests)
         shares = [
             found["lesion"].sum() / found["lung"].sum()
@@ -114,10 +115,7 @@ def robustness():
                     change: f"{dice(segmenter, images) - plain:+.3f}"
                     for change, images in changes.items()
                 },
-                "Lung-free slices left empty": (
-                    f"{sum(not image.masks['lung'].any() for image in segmenter.transform(lung_free))}"
-                    f" of {len(lung_free)}"
-                ),
+                "Lung-free slices left empty": f"{n_empty} of {len(lung_free)}",
                 "Median lesion share": f"{np.median(shares):.2%}" if shares else "",
             }
         )

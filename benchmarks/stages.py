@@ -105,6 +105,14 @@ def image_stages():
             compare_pictologics,
         ),
         ImageStage(
+            "Five matrix families, `ExtractorUnion`",
+            "Pictologics",
+            2.5,
+            fl.ExtractorUnion(union.transformer_list).fit_transform,
+            peers.pictologics_textures,
+            compare_pictologics,
+        ),
+        ImageStage(
             "Five matrix families, `make_union`",
             "Nyxus",
             20,

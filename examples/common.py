@@ -72,10 +72,8 @@ def scores(model, data):
 def show(title, rows, columns=None):
     """Print a dict of named rows as a table."""
     table = pd.DataFrame(rows).T
-    print(
-        f"\n{title}\n{table[columns or table.columns].to_string(float_format='{:.3f}'.format, na_rep='')}",
-        flush=True,
-    )
+    text = table[columns or table.columns].to_string(float_format="{:.3f}".format, na_rep="")
+    print(f"\n{title}\n{text}", flush=True)
 
 
 def _thumbnails(images):

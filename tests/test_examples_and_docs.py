@@ -75,7 +75,8 @@ import socket
 socket.socket.connect = None
 import featurelung as fl
 data = fl.make_phantoms(6, 1, random_state=0)
-print(fl.__file__, fl.recipes.default().fit(data.images, data.target).score(data.images, data.target))
+model = fl.recipes.default().fit(data.images, data.target)
+print(fl.__file__, model.score(data.images, data.target))
 """
     location, score = run_python("-c", WITHOUT_EXTRAS + script, cwd=tmp_path / "site").split()
     assert location.startswith(str(tmp_path))

@@ -101,7 +101,8 @@ def test_three_stage_training_data(phantoms, kind, n_classes):
 def test_a_users_own_onnx_file(phantoms, tmp_path, side):
     def write(threshold):
         model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 18]>
-            dark (float[1, 1, {side}, {side}{"2" * (side == "free")}] image) => (float[1, 1, h, w] logits) {{
+            dark (float[1, 1, {side}, {side}{"2" * (side == "free")}] image)
+            => (float[1, 1, h, w] logits) {{
                 threshold = Constant <value = float {{{threshold}}}> ()
                 logits = Sub(threshold, image)
             }}""")

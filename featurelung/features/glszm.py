@@ -38,52 +38,61 @@ def zone_sizes(levels: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.ndarra
             n_sizes += 1
     counts = np.zeros((n_levels, n_sizes), np.int64)
     for zone, size in enumerate(area):
-        if size:
-            counts[level_of[zone] - 1, column_of[size]] += 1
+        counts[level_of[zone] - 1, column_of[size]] += 1
     return counts, sizes
 
 
 @kernel
 def _zones(levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Label zones by union-find. Return each label's level and area; merged labels have none."""
-    height, width = levels.shape
-    parent, area = np.empty(levels.size, np.uint32), np.empty(levels.size, np.uint32)
-    level_of = np.empty(levels.size, np.uint16)
-    before, now = np.zeros(width, np.uint32), np.zeros(width, np.uint32)
-    count = np.uint32(0)
-    for row in range(1, height - 1):
-        here, left, labels, labels_left = levels[row, 1:], levels[row], now[1:], now
-        left_above, above, right_above = levels[row - 1], levels[row - 1, 1:], levels[row - 1, 2:]
-        labels_above, labels_right_above = before[1:], before[2:]
-        for x in range(width - 2):
-            level = here[x]
-            if not level:
-                continue
-            # Selects rather than branches: in noisy lung, no branch here is predictable.
-            parent[count], area[count], level_of[count] = count, 0, level
-            west, north_west, north, north_east = (
-                labels_left[x],
-                before[x],
-                labels_above[x],
-                labels_right_above[x],
-            )
-            label = west if left[x] == level else count
-            label = north_west if left_above[x] == level else label
-            other = north_east if right_above[x] == level else label
-            label = other if label == count else label
-            if (above[x] != level) & (label != other):
-                first, second = _root(parent, label), _root(parent, other)
-                label = parent[first] = parent[second] = min(first, second)
-            label = north if above[x] == level else label
-            labels[x] = label
-            area[label] += 1
-            count = np.uint32(count + (label == count))
-        before, now = now, before
-    for zone in range(count - 1, 0, -1):
-        if parent[zone] != zone:
-            area[parent[zone]] += area[zone]
-            area[zone] = 0
-    return level_of[:count], area[:count]
+    """Return each zone's level and area, by union-find on the pixels.
+
+    In noisy lung no branch on a level is predictable, so the passes select and count instead.
+    """
+    width, flat = levels.shape[1], levels.ravel()
+    parent, is_fork = _link_backwards(flat, width)
+    scratch, n_forks = np.empty(flat.size + 1, np.uint32), np.uint64(0)
+    for pixel in range(flat.size):
+        scratch[n_forks] = pixel
+        n_forks += np.uint64(is_fork[pixel])
+    for pixel in scratch[:n_forks]:
+        first, second = _root(parent, pixel), _root(parent, np.uint32(pixel - width + 1))
+        parent[first] = parent[second] = min(first, second)
+    # Parents come first, so going backwards each pixel's area is complete when it is reached.
+    area, level_of, n_zones = np.ones(flat.size, np.uint32), np.empty_like(flat), np.uint64(0)
+    for step in range(flat.size):
+        pixel = np.uint64(flat.size - 1 - step)
+        size, level, owner = area[pixel], flat[pixel], parent[pixel]
+        area[owner] += size
+        scratch[n_zones], level_of[n_zones] = size, level
+        n_zones += np.uint64((owner == pixel) & (level != 0))
+    return level_of[:n_zones], scratch[:n_zones]
+
+
+@kernel
+def _link_backwards(flat: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Link each pixel to an earlier neighbour of its level, or else to itself.
+
+    A fork also touches its north-eastern neighbour, which may belong to another tree.
+    """
+    parent, is_fork = np.arange(flat.size, dtype=np.uint32), np.zeros(flat.size, np.bool_)
+    here, west, north_west, north, north_east = (
+        flat[width + 1 :],
+        flat[width:],
+        flat,
+        flat[1:],
+        flat[2:],
+    )
+    parents, forks = parent[width + 1 :], is_fork[width + 1 :]
+    for x in range(len(here)):
+        level = here[x]
+        back = 1 if west[x] == level else 0
+        back = width + 1 if north_west[x] == level else back
+        is_north, is_north_east = north[x] == level, north_east[x] == level
+        forks[x] = (level != 0) & (back != 0) & is_north_east & (not is_north)
+        back = width - 1 if is_north_east & (back == 0) else back
+        back = width if is_north else back
+        parents[x] -= np.uint32(back if level else 0)
+    return parent, is_fork
 
 
 @kernel

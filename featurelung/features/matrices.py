@@ -10,7 +10,20 @@ import numpy as np
 
 from featurelung._jit import kernel
 
-NEIGHBOURS = ((-1, -1), (-1, 0), (-1, 1), (0, -1), (0, 1), (1, -1), (1, 0), (1, 1))
+
+@kernel
+def neighbours(above: np.ndarray, here: np.ndarray, below: np.ndarray, x: int) -> tuple[int, ...]:
+    """Return the eight levels around `here[x + 1]`."""
+    return (
+        above[x],
+        above[x + 1],
+        above[x + 2],
+        here[x],
+        here[x + 2],
+        below[x],
+        below[x + 1],
+        below[x + 2],
+    )
 
 
 def size_feature_names(small: str, large: str, unit: str, size: str) -> list[str]:

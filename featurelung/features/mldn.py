@@ -156,9 +156,9 @@ def _count_codes(
     room = (width + 63) // 64 * 64
     recent = np.zeros((len(across), 2 * side * room), np.float32)
     pixels, responses = np.zeros(room + side, np.float32), np.empty((10, room), np.float32)
-    codes = np.empty((2, room), np.uint8)
-    counts = np.zeros((grid, grid, 8, 8), np.int64)
-    cells = np.arange(width) * grid // width
+    codes = np.empty(room, np.uint32)
+    counts = np.zeros((grid, grid * 64), np.int64)
+    cells = (np.arange(width) * grid // width * 64).astype(np.uint32)
     for line in range(len(padded)):
         for x in range(padded.shape[1]):
             pixels[x] = padded[line, x]
@@ -187,24 +187,21 @@ def _count_codes(
             band = counts[row * grid // height]
             for x in range(width):
                 if mask[row, x]:
-                    band[cells[x], codes[0, x], codes[1, x]] += 1
-    return counts
+                    band[cells[x] + codes[x]] += 1
+    return counts.reshape(grid, grid, 8, 8)
 
 
 @kernel
 def _pick_extremes(responses: np.ndarray, tie: np.float32, codes: np.ndarray) -> None:
     """Find the first direction that ties with the highest response, and with the lowest."""
-    room = responses.shape[1]
-    highest, lowest = np.full(room, -np.inf, np.float32), np.full(room, np.inf, np.float32)
-    for direction in range(8):
-        line, mean = responses[direction], responses[8 + direction % 2]
-        for x in range(room):
-            value = line[x] = line[x] - mean[x]
-            highest[x] = value if value > highest[x] else highest[x]
-            lowest[x] = value if value < lowest[x] else lowest[x]
-    strongest, weakest = codes[0], codes[1]
-    for direction in range(7, -1, -1):
-        line, number = responses[direction], np.uint8(direction)
-        for x in range(room):
-            strongest[x] = number if line[x] >= highest[x] - tie else strongest[x]
-            weakest[x] = number if line[x] <= lowest[x] + tie else weakest[x]
+    for x in range(responses.shape[1]):
+        highest = lowest = responses[0, x] - responses[8, x]
+        for direction in range(1, 8):
+            value = responses[direction, x] - responses[8 + direction % 2, x]
+            highest, lowest = max(highest, value), min(lowest, value)
+        strongest = weakest = 0
+        for step in range(8):
+            value = responses[7 - step, x] - responses[9 - step % 2, x]
+            strongest = 7 - step if value >= highest - tie else strongest
+            weakest = 7 - step if value <= lowest + tie else weakest
+        codes[x] = 8 * strongest + weakest

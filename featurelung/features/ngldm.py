@@ -7,7 +7,7 @@ import numpy as np
 from featurelung._estimator import integer, parameters
 from featurelung._jit import kernel
 from featurelung.features.base import LevelExtractor
-from featurelung.features.matrices import NEIGHBOURS, size_feature_names, size_features
+from featurelung.features.matrices import neighbours, size_feature_names, size_features
 from featurelung.image.region import Region
 
 
@@ -40,13 +40,14 @@ def dependences(levels: np.ndarray, n_levels: int, tolerance: int) -> np.ndarray
     counts = np.zeros((n_levels + 1, 9), np.int64)
     n_alike, most = np.empty(width - 2, np.uint16), np.int16(tolerance)
     for row in range(1, height - 1):
-        here = levels[row, 1:]
-        n_alike[:] = 0
-        for down, across in NEIGHBOURS:
-            others = levels[row + down, 1 + across :]
-            for x in range(width - 2):
-                n_alike[x] += (others[x] != 0) & (abs(np.int16(others[x] - here[x])) <= most)
+        above, here, below = levels[row - 1], levels[row], levels[row + 1]
         for x in range(width - 2):
-            if here[x]:
-                counts[here[x], n_alike[x]] += 1
+            count = np.uint16(0)
+            for other in neighbours(above, here, below, x):
+                gap = np.int16(abs(np.int16(other - here[x + 1])))
+                count = np.uint16(count + ((other != 0) & (gap <= most)))
+            n_alike[x] = count
+        for x in range(width - 2):
+            if here[x + 1]:
+                counts[here[x + 1], n_alike[x]] += 1
     return counts[1:]

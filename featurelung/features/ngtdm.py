@@ -7,7 +7,7 @@ import numpy as np
 from featurelung._estimator import parameters
 from featurelung._jit import kernel
 from featurelung.features.base import LevelExtractor
-from featurelung.features.matrices import NEIGHBOURS
+from featurelung.features.matrices import neighbours
 from featurelung.image.region import Region
 
 # IBSI's value for the coarseness of a flat region.
@@ -21,24 +21,32 @@ class NGTDMFeatures(LevelExtractor):
     def _names(self) -> list[str]:
         return ["coarseness", "contrast", "busyness", "complexity", "strength"]
 
-    def _measure(self, region: Region) -> np.ndarray:
-        counts, differences = tone_differences(self._levels(region), self.n_levels)
-        (present,) = np.nonzero(counts)
-        total = counts.sum()
-        if len(present) < 2:
-            return np.array([_FLAT if total else 0, 0, 0, 0, 0])
-        i, p, s = present + 1, counts[present] / total, differences[present]
-        gaps, weighted = np.abs(i[:, None] - i), p * s
-        spread = np.abs((i * p)[:, None] - i * p).sum()
-        return np.array(
-            [
-                1 / weighted.sum() if s.any() else _FLAT,
-                (p[:, None] * p * gaps**2).sum() / (len(i) * (len(i) - 1)) * s.sum() / total,
-                weighted.sum() / spread if spread > 1e-12 else 0,
-                (gaps * (weighted[:, None] + weighted) / (p[:, None] + p)).sum() / total,
-                ((p[:, None] + p) * gaps**2).sum() / s.sum() if s.any() else 0,
-            ]
-        )
+    def _measure(self, region: Region) -> tuple[float, ...]:
+        return _describe(*tone_differences(self._levels(region), self.n_levels))
+
+
+@kernel
+def _describe(counts: np.ndarray, s: np.ndarray) -> tuple[float, ...]:
+    present, total, all_s = np.flatnonzero(counts), counts.sum(), s.sum()
+    weighted = contrast = spread = complexity = strength = 0.0
+    for i in present:
+        pi = counts[i] / total
+        weighted += pi * s[i]
+        for j in present:
+            pj = counts[j] / total
+            contrast += pi * pj * (i - j) ** 2
+            spread += abs((i + 1) * counts[i] - (j + 1) * counts[j]) / total
+            complexity += abs(i - j) * (pi * s[i] + pj * s[j]) / (pi + pj)
+            strength += (pi + pj) * (i - j) ** 2
+    if not weighted:
+        return _FLAT if total else 0.0, 0.0, 0.0, 0.0, 0.0
+    return (
+        1 / weighted,
+        contrast / (len(present) * (len(present) - 1)) * all_s / total,
+        weighted / spread if spread else 0.0,
+        complexity / total,
+        strength / all_s,
+    )
 
 
 @kernel
@@ -49,17 +57,17 @@ def tone_differences(levels: np.ndarray, n_levels: int) -> tuple[np.ndarray, np.
     tallies = np.zeros((9, n_levels + 1, 2), np.int64)
     excess, n_neighbours = np.empty(width - 2, np.int16), np.empty(width - 2, np.uint16)
     for row in range(1, height - 1):
-        here = levels[row, 1:]
-        excess[:], n_neighbours[:] = 0, 0
-        for down, across in NEIGHBOURS:
-            others = levels[row + down, 1 + across :]
-            for x in range(width - 2):
-                excess[x] += (np.int16(others[x]) - np.int16(here[x])) * (others[x] != 0)
-                n_neighbours[x] += others[x] != 0
+        above, here, below = levels[row - 1], levels[row], levels[row + 1]
         for x in range(width - 2):
-            if here[x]:
-                tallies[n_neighbours[x], here[x], 0] += 1
-                tallies[n_neighbours[x], here[x], 1] += abs(excess[x])
+            total = count = np.uint16(0)
+            for other in neighbours(above, here, below, x):
+                total, count = np.uint16(total + other), np.uint16(count + (other != 0))
+            excess[x] = abs(np.int16(total - count * here[x + 1]))
+            n_neighbours[x] = count
+        for x in range(width - 2):
+            if here[x + 1]:
+                tallies[n_neighbours[x], here[x + 1], 0] += 1
+                tallies[n_neighbours[x], here[x + 1], 1] += excess[x]
     counts, differences = np.zeros(n_levels, np.int64), np.zeros(n_levels)
     for n in range(1, 9):
         for i in range(n_levels):

@@ -27,6 +27,11 @@ _MASK_MAKERS = {
 }
 
 
+# glibc hands freed image-sized blocks back to the system, and faulting them in again costs as much
+# as measuring them. It stops doing so for any size of block that it has once seen freed.
+np.empty(2**24, np.uint8)
+
+
 class once(Generic[_Value]):
     """`cached_property` without the lock that, on Python 3.11, all instances share."""
 

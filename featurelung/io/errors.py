@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 
 class ImageError(ValueError):
     """An image could not be read or processed. The message names it, the step and the cause."""
@@ -21,16 +18,21 @@ class MissingImageError(ImageError, FileNotFoundError):
     """An image's file does not exist."""
 
 
-@contextmanager
-def blaming(image: str, step: str) -> Iterator[None]:
-    """Name the image and the innermost step in whatever goes wrong."""
-    try:
-        yield
-    except ImageError as error:
-        if error.step:
-            raise
-        raise type(error)(error.image, error.cause, step) from error.__cause__
-    except (ImportError, MemoryError, OSError):
-        raise  # The installation's fault or the machine's, not this image's.
-    except Exception as error:
-        raise ImageError(image, str(error), step) from error
+class blaming:
+    """A context that names the image and the innermost step in whatever goes wrong."""
+
+    def __init__(self, image: str, step: str) -> None:
+        self.image, self.step = image, step
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, ImageError):
+            if not error.step:
+                raise type(error)(error.image, error.cause, self.step) from error.__cause__
+        # These are the installation's fault or the machine's, not this image's.
+        elif isinstance(error, Exception) and not isinstance(
+            error, ImportError | MemoryError | OSError
+        ):
+            raise ImageError(self.image, str(error), self.step) from error

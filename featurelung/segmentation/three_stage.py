@@ -123,7 +123,7 @@ class ThreeStageLungMask(TrainableSegmenter):
         return {"lung": to_source(lung, view)}
 
     def _says_yes(self, network: str, picture: np.ndarray, doubt: float = 0) -> np.ndarray:
-        """Tell, for the picture or for each pixel, whether the last class is within `doubt` of the best."""
+        """Tell, for the picture or each pixel, if the last class is within `doubt` of the best."""
         scores = runtime.run(self.weights_[network], picture[None, None].astype(np.float32))[0]
         return scores[-1] + doubt > scores[:-1].max(axis=0)
 

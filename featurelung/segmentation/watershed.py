@@ -53,14 +53,16 @@ class WatershedLungMask(Segmenter):
     }
 
     def _segment(self, image: Frame) -> Masks:
-        view = ct_view(image.pixels, image.units, _SIZE)
+        size = min(_SIZE, max(_SIZE // 2, *image.pixels.shape))
+        reach, closing = (disc(round(length * size / _SIZE)) for length in (_REACH, self.radius))
+        view = ct_view(image.pixels, image.units, size)
         smooth = cv2.GaussianBlur(view.pixels, (3, 3), 0.7)
         threshold, airway = to_unit_range(np.array([self.threshold, _AIRWAY_HU]), *CT_WINDOW)
         inner = _without_airways(enclosed_air((smooth > threshold).view(np.uint8)), smooth < airway)
-        markers = np.where(cv2.dilate(inner, disc(_REACH)), inner, np.uint8(_OTHER))
+        markers = np.where(cv2.dilate(inner, reach), inner, np.uint8(_OTHER))
         gradient = cv2.magnitude(cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1))
         lung = (flood(cv2.convertScaleAbs(gradient, alpha=64), markers) == _LUNG).view(np.uint8)
-        lung = fill_holes(cv2.morphologyEx(lung, cv2.MORPH_CLOSE, disc(self.radius)))
+        lung = fill_holes(cv2.morphologyEx(lung, cv2.MORPH_CLOSE, closing))
         return {"lung": to_source(cv2.morphologyEx(lung, cv2.MORPH_OPEN, disc(1)), view)}
 
 
