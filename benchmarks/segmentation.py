@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from exports import saved_forms
 from harness import data_folder, markdown, publish
 
 import featurelung as fl
@@ -42,20 +43,6 @@ def changed(images, change, change_mask=None):
     ]
 
 
-def saved_forms(image):
-    values = image.pixels.astype(np.float32)
-    is_padding = np.hypot(*(np.indices(values.shape) - len(values) / 2)) > len(values) / 2
-    unit = (values - values.min()) / np.ptp(values)
-    return [
-        values + 1024,
-        unit,
-        np.rint(255 * unit).astype(np.uint8),
-        np.rint(255 * np.clip((values + 1350) / 1500, 0, 1)).astype(np.uint8),
-        np.where(is_padding, -3024, values),
-        np.where(is_padding, -2000, values + 1024),
-    ]
-
-
 def accuracy():
     rows = []
     for name, segmenter in CT.items():
@@ -78,7 +65,7 @@ def robustness():
     scans = annotated("lung-ct-lctsc")
     lung_free = [image for image in scans if not image.annotations["lung"].any()]
     chests = [image for image in scans if image.annotations["lung"].mean() > 0.02]
-    forms = list(zip(*map(saved_forms, scans), strict=True))
+    forms = list(zip(*(saved_forms(image.pixels) for image in scans), strict=True))
     changes = {
         "Upside down": changed(chests, lambda array, _: array[::-1]),
         "Transposed": changed(chests, lambda array, _: array.T),

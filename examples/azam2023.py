@@ -19,7 +19,16 @@ PAPER = {
     },
 }
 
-settings = options(__doc__, width=0.5, image_size=64, epochs=30, data="lung-ct-cancer")
+# A network this small, on a thousand images, underfits with the paper's settings.
+TRAINING = {
+    "batch_size": 16,
+    "learning_rate": 2e-3,
+    "anneal": True,
+    "dropout": 0.3,
+    "validation_fraction": 0,
+}
+
+settings = options(__doc__, width=0.5, image_size=64, epochs=50, data="lung-ct-cancer")
 size = {"width": settings.width, "image_size": settings.image_size, "epochs": settings.epochs}
 configurations = [(network, enhancer) for network in PAPER for enhancer in PAPER[network]]
 if settings.quick:
@@ -43,12 +52,8 @@ def row_of(model):
 rows = {"8x8 thumbnail": row_of(thumbnail_baseline())}
 for network, enhancer in configurations:
     recipe = fl.recipes.azam2023(enhancer, network, **size)
-    # Small batches give a small data set enough steps; every run has the same number of them.
-    recipe.set_params(
-        classify__batch_size=16, classify__validation_fraction=0, classify__class_weight="balanced"
-    )
-    rows[f"{network}, {enhancer or 'masked only'}"] = {
-        **row_of(recipe),
-        "paper": PAPER[network][enhancer],
-    }
+    recipe["classify"].set_params(**TRAINING)
+    name = f"{network}, {enhancer or 'masked only'}"
+    print(f"Training {name}", flush=True)
+    rows[name] = {**row_of(recipe), "paper": PAPER[network][enhancer]}
 show(f"Holdout 0.8, with {size}", rows)

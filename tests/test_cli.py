@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import write_dicom
+from sklearn.pipeline import make_pipeline
 from typer.testing import CliRunner
 
 import featurelung as fl
@@ -187,3 +188,48 @@ def test_mistakes_get_a_message(study, monkeypatch, arguments, message):
 @pytest.mark.parametrize("command", ["demo", "segment", "extract", "train", "evaluate", "predict"])
 def test_help_has_an_example(command):
     assert f"Example: featurelung {command}" in run(command, "--help")
+
+
+def test_a_series_with_a_broken_slice_gets_no_result(trained, tmp_path):
+    shutil.copytree(trained[0] / "scans" / "lesion", tmp_path / "in")
+    broken = tmp_path / "in" / "phantom001" / "1.dcm"
+    broken.write_bytes(broken.read_bytes()[:300])
+    run("segment", tmp_path / "in", "--out", tmp_path / "out", status=1)
+    run(
+        "predict",
+        trained[0] / "out" / "model.joblib",
+        tmp_path / "in",
+        "--out",
+        tmp_path / "p.csv",
+        status=1,
+    )
+    assert len(pd.read_csv(tmp_path / "out" / "scans.csv")) == 4
+    assert pd.read_csv(tmp_path / "p_by_scan.csv")["status"].tolist() == ["error"] + ["ok"] * 4
+
+
+def test_overwriting_leaves_no_stale_masks_and_keeps_other_files(study, monkeypatch):
+    monkeypatch.chdir(study.parent)
+    run("segment", "0.png", "1.png", "--out", "out")
+    masks = study.with_name("out") / "masks"
+    (masks / "mine.png").touch()
+    run("segment", "1.png", "--out", "out", "--overwrite")
+    assert sorted(path.name for path in masks.iterdir()) == [
+        "1_lesion.png",
+        "1_lung.png",
+        "mine.png",
+    ]
+
+
+def test_an_image_that_an_extractor_refuses_is_left_out(phantoms, trained, study, tmp_path):
+    model = make_pipeline(
+        fl.HounsfieldCalibrator(),
+        fl.WatershedLungMask(),
+        fl.ShapeFeatures(millimetres=True),
+        fl.ELMClassifier(),
+    )
+    joblib.dump(model.fit(phantoms.images, phantoms.target), tmp_path / "m.joblib")
+    inputs = [trained[0] / "scans" / "clear" / "phantom000" / "0.dcm", study.with_name("0.png")]
+    assert "no pixel spacing" in run(
+        "predict", tmp_path / "m.joblib", *inputs, "--out", tmp_path / "p.csv", status=1
+    )
+    assert pd.read_csv(tmp_path / "p.csv")["status"].tolist() == ["ok", "error"]

@@ -93,6 +93,12 @@ def test_other_encodings_are_named(load, encoding):
         load(CLEAN.replace("NA", "é"), encoding)
 
 
+def test_both_encodings_of_an_accent_are_one_patient(load):
+    assert set(load("image,patient\nscans/a.png,Ren\u00e9\nscans/b.png,Rene\u0301\n").patients) == {
+        "Ren\u00e9"
+    }
+
+
 def test_split(load):
     text = "image,split\nscans/a.png,Train\nscans/b.png,test\n"
     assert [image.name for image in load(text, split="train").images] == ["a.png"]
@@ -136,7 +142,12 @@ def test_folders_by_split_class_and_patient(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ids", "expected"), [("AAB", list("AAB")), ("XXX", ["first", "second", "third"])]
+    ("ids", "expected"),
+    [
+        ("AAB", list("AAB")),
+        (["A", "", "B"], ["A", "second", "B"]),
+        ("XXX", ["first", "second", "third"]),
+    ],
 )
 def test_header_ids_join_folders_unless_all_are_one(tmp_path, ids, expected):
     for folder, patient in zip(["ill/first", "ill/second", "well/third"], ids, strict=True):
@@ -152,3 +163,34 @@ def test_phantoms(phantoms):
         assert lesion.any() == (label == "lesion")
         assert not (lesion & ~lung).any()
         assert -900 < np.median(image.pixels[lung & ~lesion]) < -780
+
+
+def test_a_slice_column_makes_no_patients_and_picks_no_slices(load, tmp_path):
+    assert load("image,slice\nscans/a.png,1\nscans/b.png,2\n").patients is None
+    np.save(tmp_path / "v.npy", np.zeros((5, 8, 8)))
+    with pytest.raises(ValueError, match="cannot pick"):
+        load("image,slice\nv.npy,3\n")
+
+
+def test_mask_pictures_meet_a_series_by_name(load, tmp_path):
+    for number in (1, 2, 3):
+        write_dicom(tmp_path / "ct" / f"{number}.dcm", np.zeros((8, 8)), z=-number)
+        touch_images(tmp_path, f"named/{number}.png", f"other/m{number}.png")
+    images = load("image,lung_mask\nct,named\n").images
+    assert [image._origin.annotations["lung"].path.stem for image in images] == ["3", "2", "1"]
+    with pytest.raises(ValueError, match="none to match it by"):
+        load("image,lung_mask\nct,other\n")
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["train/ill/1.png", "test/ill/1.png", "plots/1.png"], "a split's name"),
+        (["ill/train/1.png", "well/test/1.png"], "a split's name"),
+        (["train/Ill/1.png", "test/ill/1.png"], "also spelled"),
+    ],
+)
+def test_ambiguous_folders(tmp_path, names, message):
+    touch_images(tmp_path, *names)
+    with pytest.raises(ValueError, match=message):
+        fl.load_dataset(tmp_path)

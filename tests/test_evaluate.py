@@ -8,9 +8,14 @@ import pytest
 import sklearn
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, StratifiedKFold
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    LeaveOneGroupOut,
+    StratifiedKFold,
+)
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
@@ -55,6 +60,17 @@ def result(cohort):
         cohort,
         **QUICK,
     )
+
+
+@pytest.fixture
+def groups_seen(monkeypatch):
+    seen, original = [], fl.GeneticSelector._folds
+    monkeypatch.setattr(
+        fl.GeneticSelector,
+        "_folds",
+        lambda self, X, y, groups: seen.append(groups) or original(self, X, y, groups),
+    )
+    return seen
 
 
 def test_tables_agree_with_the_predictions(result):
@@ -118,8 +134,8 @@ def test_the_audit_finds_sizes_copies_and_annotations(cohort):
 
 
 def test_random_labels_score_near_chance_by_patient_and_high_by_slice():
-    data = fl.make_phantoms(60, 2, size=96, random_state=2).subset(np.repeat(np.arange(120), 2))
-    data.frame["label"] = np.repeat(np.random.default_rng(0).permutation(["a", "b"] * 30), 4)
+    data = fl.make_phantoms(160, 2, size=96, random_state=2).subset(np.repeat(np.arange(320), 2))
+    data.frame["label"] = np.repeat(np.random.default_rng(0).permutation(["a", "b"] * 80), 4)
     memoriser = make_pipeline(
         fl.WatershedLungMask(),
         fl.IntensityFeatures(None),
@@ -161,13 +177,7 @@ def test_labels_that_vary_within_a_patient(cohort):
 
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("cv", [None, StratifiedKFold(3), fl.PatientHoldout(random_state=0)])
-def test_inner_splits_keep_patients_apart(cohort, cv, routing, monkeypatch):
-    groups_seen, original = [], fl.GeneticSelector._folds
-    monkeypatch.setattr(
-        fl.GeneticSelector,
-        "_folds",
-        lambda self, X, y, groups: groups_seen.append(groups) or original(self, X, y, groups),
-    )
+def test_inner_splits_keep_patients_apart(cohort, cv, routing, groups_seen):
     search = GridSearchCV(
         pipeline(fl.GeneticSelector(n_generations=0), SVC()),
         {"svc__C": [1, 2]},
@@ -282,3 +292,37 @@ def test_report_in_a_browser(cohort, tmp_path):
             (tmp_path / "report.html").as_uri()
         ]
         browser.close()
+
+
+def test_steps_inside_a_union_are_audited(cohort):
+    leaky = make_pipeline(fl.AnnotatedMask("lesion"), fl.ShapeFeatures("lesion", features=["area"]))
+    twins = fl.ExtractorUnion([(f"levels{n}", fl.GLCMFeatures(None, n_levels=n)) for n in (8, 16)])
+    model = make_pipeline(make_union(leaky, twins), fl.ELMClassifier())
+    assert warned(fl.evaluate(model, cohort, audit=False, **QUICK)) == {"annotations"}
+
+
+def test_a_search_that_swaps_steps(cohort, groups_seen):
+    selector = fl.GeneticSelector(n_generations=0)
+    search = GridSearchCV(
+        pipeline("passthrough", SVC()), {"passthrough": [selector, "passthrough"]}, cv=2
+    )
+    fl.evaluate(search, cohort, train_sizes=[0.7], n_splits=1, audit=False, n_resamples=0)
+    assert groups_seen
+    assert all(groups is not None for groups in groups_seen)
+    with pytest.raises(ValueError, match="separate pipelines"):
+        fl.evaluate(
+            search.set_params(param_grid={"passthrough": [selector, StandardScaler()]}), cohort
+        )
+
+
+def test_a_models_own_threshold_decides(cohort):
+    model = FixedThresholdClassifier(pipeline(), threshold=1.1).fit(cohort.images, cohort.target)
+    result = fl.evaluate_fitted(model, cohort.subset(cohort.target == "lesion"), audit=False)
+    assert set(result.predictions["predicted"]) == {"clear"}
+    assert "of one class" in result.verdict[0]
+
+
+def test_listed_rows_are_refused_once_rows_are_set_aside(cohort):
+    data = replace(cohort, frame=cohort.frame.assign(split=["test"] * 6 + ["train"] * 66))
+    with pytest.raises(ValueError, match="by position"):
+        fl.evaluate(pipeline(), data, cv=[(np.arange(6, 30), np.arange(30, 60))])

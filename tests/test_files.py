@@ -228,3 +228,26 @@ def test_mask_of_another_shape_names_both_files(tmp_path):
     Image.fromarray(BYTES[1:]).save(tmp_path / "outline.png")
     with pytest.raises(fl.ImageError, match=r"slice.png.*outline.png"):
         _ = fl.LungImage(tmp_path / "slice.png", masks={"lung": tmp_path / "outline.png"}).masks
+
+
+def test_detached_voxels_decide_the_content(tmp_path):
+    header = "ObjectType = Image\nNDims = 3\nDimSize = 30 20 5\nElementType = MET_SHORT\n"
+    (tmp_path / "ct.mhd").write_text(header + "ElementDataFile = data.raw\n")
+    for volume in (VOLUME, VOLUME + 1):
+        volume.tofile(tmp_path / "data.raw")
+        np.testing.assert_array_equal(stack(fl.read_images(tmp_path / "ct.mhd")), volume)
+
+
+def test_what_readers_would_silently_change_is_refused(tmp_path):
+    np.testing.assert_array_equal(
+        stack(fl.read_images(save_nifti(tmp_path / "a.nii.gz", VOLUME / 2))), VOLUME / 2
+    )
+    with pytest.raises(fl.ImageError, match="NaN"):
+        stack(
+            fl.read_images(
+                save_nifti(tmp_path / "b.nii.gz", np.where(VOLUME > 490, np.nan, VOLUME))
+            )
+        )
+    tifffile.imwrite(tmp_path / "a.tif", np.array([DEEP] * 6), imagej=True, truncate=True)
+    with pytest.raises(fl.ImageError, match="page for each slice"):
+        fl.read_images(tmp_path / "a.tif")

@@ -1,6 +1,7 @@
 import cv2
 import numpy as np
 import pytest
+from exports import saved_forms
 from helpers import ROOT, apply, dice
 from skimage.segmentation import watershed
 
@@ -20,21 +21,6 @@ CT = [
 
 def lung_of(kind, pixels):
     return apply(kind(), pixels).masks["lung"]
-
-
-def saved_forms(hounsfield):
-    values = hounsfield.astype(float)
-    rows, columns = np.indices(values.shape) - len(values) / 2
-    is_padding = np.hypot(rows, columns) > len(values) / 2
-    unit = (values - values.min()) / np.ptp(values)
-    return [
-        values + 1024,
-        unit,
-        np.rint(255 * unit).astype(np.uint8),
-        np.rint(255 * np.clip((values + 1350) / 1500, 0, 1)).astype(np.uint8),
-        np.where(is_padding, -3024, values),
-        np.where(is_padding, -2000, values + 1024),
-    ]
 
 
 @pytest.fixture(scope="module")

@@ -139,3 +139,19 @@ def test_pool_by_patient():
     pooled = fl.pool_by_patient([[1, 2], [5, 6], [3, 8]], ["b", "a", "b"], how=["mean", "max"])
     assert pooled.index.tolist() == ["b", "a"]
     assert pooled.loc["b"].to_dict() == {"0_mean": 2, "0_max": 3, "1_mean": 5, "1_max": 8}
+
+
+@pytest.mark.parametrize(
+    ("ill", "well"),
+    [
+        ("benign", "normal"),
+        ("Malignant cases", "Normal cases"),
+        ("CT_COVID", "CT_NonCOVID"),
+        ("covid", "covid_negative"),
+        ("abnormal", "normal"),
+        (1.0, 0.0),
+        ("b", "a"),
+    ],
+)
+def test_usual_names_of_the_negative_class(ill, well):
+    assert fl.classification_metrics([ill, well], [ill, ill])["sensitivity"] == 1

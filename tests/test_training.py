@@ -142,6 +142,7 @@ def test_image_classifiers_learn(kind, tmp_path):
     data = fl.make_phantoms(60, 2, size=96, random_state=0)
     images = fl.AnnotatedMask("lung").transform(data.images)
     model = kind(
+        crop=True,
         width=0.25,
         image_size=48,
         epochs=30,

@@ -39,6 +39,9 @@ PLANS = {
         {"name": "unet", "width": 0.5, "batch_norm": True}, "xray", 192, (36, 2e-3), (24, 7e-4)
     ),
 }
+# Among validation patients, lung nearly always reached this logit somewhere, and bowel gas and
+# blankets seldom did.
+CT_NOTES = {"least_lung_peak": 4.5}
 
 
 def make_task(plan: Plan, *, hold_out: bool) -> MaskTask:
@@ -81,7 +84,11 @@ def main() -> None:
         )
         start = None if is_first else validated.read_bytes()
         model, _ = train_mask_network(
-            plan.architecture, start, make_task(plan, hold_out=is_first), schedule
+            plan.architecture,
+            start,
+            make_task(plan, hold_out=is_first),
+            schedule,
+            CT_NOTES if plan.modality == "ct" else None,
         )
         (validated if is_first else WEIGHTS / f"{options.network}.onnx").write_bytes(model)
 

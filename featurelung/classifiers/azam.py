@@ -23,13 +23,14 @@ from featurelung.networks.inputs import PackedPictures, pack_picture
 class CNNClassifier(NeuralClassifier, ImageEstimator):
     """Five convolutions and a dense head on the masked image; the defaults are the paper's.
 
-    X is a list of images. The network sees the region's bounding box as a square, black outside
-    the mask, in an enhancer's colours if there are any. Training needs the `[torch]` extra and
-    predicting does not.
+    X is a list of images. The network sees each as a square, black outside the mask, in an
+    enhancer's colours if there are any. Training needs the `[torch]` extra and predicting does not.
 
     Parameters
     ----------
     region : str or None
+    crop : bool
+        Whether the square holds only the region's bounding box.
     value_range : (low, high), optional
         What becomes black and white. By default -1000 to 400 for HU, and each region's own range
         for grey images.
@@ -43,6 +44,8 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
     loss : {"cross_entropy", "binary_cross_entropy", "squared_error", "absolute_error"}
     optimizer : {"nadam", "adam", "adamw", "adamax", "rmsprop", "sgd"}
     epochs, batch_size, learning_rate : int, int, float
+    anneal : bool
+        Whether the learning rate warms up and then falls along a cosine.
     class_weight : dict, "balanced" or None
     validation_fraction, patience, checkpoint, random_state, verbose
         As in `DeepLabSegmenter`.
@@ -58,6 +61,7 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
     """
 
     region: str | None = "lung"
+    crop: bool = False
     value_range: ValueRange = None
     image_size: int = 224
     kernel_size: int = 3
@@ -73,6 +77,7 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
     _is_recurrent: ClassVar[bool] = False
     _parameter_constraints = {
         "region": [str, None],
+        "crop": ["boolean"],
         "value_range": [*SEQUENCE, None],
         "image_size": [integer(8, 1024)],
         "kernel_size": [integer(1, 9)],
@@ -124,7 +129,9 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
     def _picture(self, image: Frame) -> np.ndarray:
         with blaming(image.label, type(self).__name__):
             check_units(image, self.units_)
-            return Region(image, self.region).picture(self.image_size, self.value_range)
+            return Region(image, self.region).picture(
+                self.image_size, self.value_range, crop=self.crop
+            )
 
 
 @parameters

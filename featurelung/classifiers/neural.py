@@ -20,11 +20,13 @@ class NeuralClassifier(Classifier, Learner):
 
     width: float = 1.0
     optimizer: str = "adam"
+    anneal: bool = False
     epochs: int = 100
 
     _parameter_constraints = {
         "width": [POSITIVE],
         "optimizer": [one_of("adam", "adamw", "adamax", "nadam", "rmsprop", "sgd")],
+        "anneal": ["boolean"],
         "epochs": [integer(1)],
     }
 
@@ -36,7 +38,7 @@ class NeuralClassifier(Classifier, Learner):
         plans: dict[str, tuple[dict[str, Any], str]],
     ) -> None:
         """Train each named pair of an architecture and a loss."""
-        schedule = self._schedule(optimizer=self.optimizer, anneal=False)
+        schedule = self._schedule(optimizer=self.optimizer, anneal=self.anneal)
         from featurelung.networks.label_task import LabelTask, train_label_network
 
         y = column_or_1d(y, warn=True)

@@ -35,7 +35,7 @@ class HybridSqueezeNetClassifier(NeuralClassifier):
     image_size : int, optional
         The side of the square. By default the least that holds a row; a smaller one folds the
         row into several channels.
-    width, optimizer, epochs, batch_size, learning_rate, class_weight
+    width, optimizer, epochs, batch_size, learning_rate, anneal, class_weight
         As in `CNNClassifier`.
     validation_fraction, patience, checkpoint, random_state, verbose
         As in `DeepLabSegmenter`. Rows carry no ids, so early stopping needs `groups`.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,14 +17,14 @@ from sklearn.pipeline import FeatureUnion
 from featurelung.datasets.dataset import Dataset, load_dataset
 from featurelung.datasets.scans import find_scans
 from featurelung.evaluation.cohort import shows_lung
-from featurelung.evaluation.pipelines import segmented, steps_of
+from featurelung.evaluation.pipelines import parts_of, segmented, steps_of
+from featurelung.features.base import Extractor
 from featurelung.features.union import ExtractorUnion
 from featurelung.image.frame import Frame
 from featurelung.image.parallel import map_images
 from featurelung.image.record import LungImage
 from featurelung.image.steps import ImageEstimator
-from featurelung.image.units import check_units
-from featurelung.io.errors import ImageError
+from featurelung.io.errors import ImageError, blaming
 
 _Result = TypeVar("_Result")
 
@@ -47,8 +47,8 @@ class Batch:
         if self.failures.setdefault(file, error) is error:
             say(f"Error: {error}")
 
-    def images(self, inputs: list[Path]) -> list[LungImage]:
-        """Return every slice of every scan under the inputs."""
+    def images(self, inputs: list[Path], skip: Collection[Path] = ()) -> list[LungImage]:
+        """Return every slice of every scan under the inputs, except in the folders to skip."""
         sources = []
         for path in dict.fromkeys(inputs):
             try:
@@ -57,7 +57,12 @@ class Batch:
                 self.fail(error)
                 continue
             found.warn(path)
-            sources += [source for scan in found.scans for source in scan]
+            sources += [
+                source
+                for scan in found.scans
+                for source in scan
+                if not any(source.path.is_relative_to(folder.absolute()) for folder in skip)
+            ]
         return [
             LungImage(source) for source in {source.label: source for source in sources}.values()
         ]
@@ -78,8 +83,23 @@ class Batch:
 
     def screen(self, estimator: Any, images: list[LungImage]) -> list[bool | ImageError]:
         """Tell for each image whether it shows lung. The masks are remembered for what follows."""
-        units = next((part.units_ for part in _parts(estimator) if hasattr(part, "units_")), None)
-        return self.attempt(partial(_screen, units), segmented(estimator, images))
+        # Members of a union's inner pipelines see the image only after further steps.
+        direct = [
+            part
+            for step in steps_of(estimator)
+            for _, part in getattr(step, "transformer_list", [(None, step)])
+        ]
+        fitted = [
+            part for part in direct if isinstance(part, Extractor) and hasattr(part, "units_")
+        ]
+        return self.attempt(partial(_screen, fitted), segmented(estimator, images))
+
+    def is_whole(self, image: LungImage) -> bool:
+        """Tell whether the image's file, or for a series its whole folder, was free of failures."""
+        path = image.source.path
+        if path and image.source.series:
+            return all(Path(file).parent != path.parent for file in self.failures)
+        return str(path) not in self.failures
 
     def dataset(self, path: Path, patient_pattern: str | None) -> Dataset:
         """Load a study without its missing files."""
@@ -115,17 +135,11 @@ class Batch:
 
 def set_resources(model: Any, *, jobs: int | None) -> None:
     """Set how a pipeline's image steps run, and have them remember in this process."""
-    for part in _parts(model):
+    for part in parts_of(model):
         if isinstance(part, ImageEstimator | ExtractorUnion):
             part.set_params(
                 **{k: v for k, v in (("n_jobs", jobs), ("memory", True)) if hasattr(part, k)}
             )
-
-
-def _parts(model: Any) -> list[Any]:
-    """Return the steps, and the members of those that are unions."""
-    steps = steps_of(model)
-    return steps + [part for step in steps for _, part in getattr(step, "transformer_list", ())]
 
 
 def _result_or_error(function: Callable[[Frame], _Result], image: Frame) -> _Result | ImageError:
@@ -135,9 +149,10 @@ def _result_or_error(function: Callable[[Frame], _Result], image: Frame) -> _Res
         return error.with_traceback(None)  # The traceback would keep the pixels alive.
 
 
-def _screen(units: str | None, image: Frame) -> bool:
-    if units:
-        check_units(image, units)
+def _screen(extractors: list[Extractor], image: Frame) -> bool:
+    for extractor in extractors:
+        with blaming(image.label, type(extractor).__name__):
+            extractor._check_image(image)
     if not image.masks:
         _ = image.pixels  # No segmenter has shown that the file can be read.
     return shows_lung(image)

@@ -50,8 +50,8 @@ def predict(batch: Batch, model: Path, inputs: list[Path], out: Path, overwrite:
             pd.DataFrame(scores, rows, columns)
         )
         scans = [
-            _pool(scan, table, columns, fitted)
-            for scan, table in slices.groupby("scan", sort=False)
+            _pool(table, columns, fitted, batch.is_whole(images[table.index[0]]))
+            for _, table in slices.groupby("scan", sort=False)
         ]
         write_csv(slices, draft / out.name)
         write_csv(
@@ -62,16 +62,16 @@ def predict(batch: Batch, model: Path, inputs: list[Path], out: Path, overwrite:
         )
 
 
-def _pool(scan: str, slices: pd.DataFrame, columns: list[str], model: Any) -> dict[str, Any]:
+def _pool(slices: pd.DataFrame, columns: list[str], model: Any, is_whole: bool) -> dict[str, Any]:
     scores = slices.loc[slices["status"] == "ok", columns]
     record = training_record(model)
-    if record.get("labels_vary") and record.get("positive") is not None:
+    if record.get("has_slice_labels") and record.get("positive") is not None:
         # A lesion shows in a few slices, and the mean of all would hide it.
         positive = columns[model.classes_.tolist().index(record["positive"])]
         scores = scores.nlargest(math.ceil(_SUSPICIOUS_SHARE * len(scores)), positive)
-    status = "error" if (slices["status"] == "error").any() else "ok" if len(scores) else "no lung"
+    status = "error" if not is_whole else "ok" if len(scores) else "no lung"
     row = {
-        "scan": scan,
+        "scan": slices["scan"].iloc[0],
         "status": status,
         "n_slices": len(slices),
         "n_pooled": len(scores) if status == "ok" else 0,

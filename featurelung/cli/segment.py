@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,12 @@ from featurelung.datasets.masks import group_by_scan, scan_stems, write_masks
 from featurelung.evaluation.overlay import montage, overlay
 from featurelung.image.frame import Frame
 from featurelung.image.record import LungImage
-from featurelung.io.errors import ImageError
 from featurelung.io.pictures import write_png
 from featurelung.segmentation.deeplab import DeepLabSegmenter
 from featurelung.segmentation.unet import UNetSegmenter
 
 _SLICES_SHOWN = 9
+_RESULTS = ("overlays/{}.png", "masks/{}_lung.*", "masks/{}_lesion.*")
 
 
 def segment(
@@ -30,14 +31,10 @@ def segment(
         segmenter = (UNetSegmenter if modality == "xray" else DeepLabSegmenter)(
             memory=cache or True
         )
-        images = segmenter.transform(batch.images(inputs))
+        images = segmenter.transform(batch.images(inputs, skip=[out / "masks", out / "overlays"]))
         areas: list[Any] = batch.attempt(_areas, images)
         # With a slice missing, a scan's volume would be wrong.
-        scans = [
-            rows
-            for rows in group_by_scan(images)
-            if not any(isinstance(areas[row], ImageError) for row in rows)
-        ]
+        scans = [rows for rows in group_by_scan(images) if batch.is_whole(images[rows[0]])]
         if not scans:
             raise ValueError("None of the scans is whole.")
         write_masks(
@@ -54,6 +51,22 @@ def segment(
             )
             table.append({"name": stem, **_summary(images[rows[0]], [areas[row] for row in rows])})
         write_csv(pd.DataFrame(table), draft / "scans.csv")
+        stale = [
+            path for path in _earlier_results(out) if not (draft / path.relative_to(out)).exists()
+        ]
+    for path in stale:
+        path.unlink()
+
+
+def _earlier_results(out: Path) -> set[Path]:
+    """Return the files of the scans that an earlier run listed, and none of the user's own."""
+    if not (out / "scans.csv").exists():
+        return set()
+    names = pd.read_csv(out / "scans.csv", dtype=str, na_filter=False).get("name", ())
+    patterns = [
+        pattern.format(glob.escape(Path(name).name)) for name in names for pattern in _RESULTS
+    ]
+    return {path for pattern in patterns for path in out.glob(pattern)}
 
 
 def _areas(image: Frame) -> dict[str, int]:

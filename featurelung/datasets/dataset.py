@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from featurelung.datasets.manifest import read_manifest
-from featurelung.datasets.scans import OnError, find_scans, is_hidden, read_sources
+from featurelung.datasets.manifest import check_spelling, read_manifest
+from featurelung.datasets.scans import OnError, find_scans, read_sources
 from featurelung.image.record import LungImage
 from featurelung.image.sources import FileSource
 from featurelung.io.errors import ImageError
 from featurelung.io.files import PICTURE_ENDINGS
+from featurelung.io.header import Layout
 
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
@@ -113,6 +114,8 @@ def load_dataset(
     if not entries:
         raise ValueError(f"None of the images of {path} could be read.")
     frame = pd.DataFrame([entry.cells for entry in entries])
+    if not manifests and "label" in frame:
+        check_spelling(frame["label"], lambda _: str(path))
     patients = _patient_ids(entries, patient_pattern)
     if patients:
         frame["patient"] = patients
@@ -142,23 +145,21 @@ def _manifest_entries(path: Path, split: str | None, on_error: OnError | None) -
 
 def _row_entries(folder: Path, cells: dict[str, str], on_error: OnError | None) -> list[_Entry]:
     def sources(column: str) -> list[FileSource]:
-        return read_sources(
-            folder / Path(cells[column].replace("\\", "/")).expanduser(), on_error=on_error
-        )
+        path = folder / Path(cells[column].replace("\\", "/")).expanduser()
+        return read_sources(path, on_error=on_error)
 
     slices = sources("image")
+    if len(slices) > 1 and cells.get("slice"):
+        raise ImageError(
+            cells["image"],
+            "is a whole volume, and its 'slice' cell cannot pick from it. Rename that column, or"
+            " list one file for each slice",
+        )
     masks = {
-        name.removesuffix("_mask"): sources(name)
+        name.removesuffix("_mask"): _paired(slices, sources(name), cells["image"], cells[name])
         for name in cells
         if name.endswith("_mask") and cells[name]
     }
-    for region, mask in masks.items():
-        if len(mask) != len(slices):
-            raise ImageError(
-                cells["image"],
-                f"has {len(slices)} slices, but its {region} mask {cells[f'{region}_mask']} has "
-                f"{len(mask)}. Export both on one grid",
-            )
     return [
         _Entry(
             source,
@@ -169,17 +170,38 @@ def _row_entries(folder: Path, cells: dict[str, str], on_error: OnError | None) 
     ]
 
 
+def _paired(
+    slices: list[FileSource], masks: list[FileSource], image: str, mask: str
+) -> list[FileSource]:
+    """Return the mask of each slice; refuse where the order or the orientation is a guess."""
+    if len(masks) != len(slices):
+        raise ImageError(
+            image,
+            f"has {len(slices)} slices, but its mask {mask} has {len(masks)}. Export both on one"
+            " grid",
+        )
+    if len(slices) == 1 or masks[0].header.grid is not None:
+        return masks
+    by_name = {source.path.stem: source for source in masks}
+    if set(by_name) == {source.path.stem for source in slices} and len(by_name) == len(slices):
+        return [by_name[source.path.stem] for source in slices]
+    if slices[0].series or slices[0].header.layout != Layout():
+        raise ImageError(
+            image,
+            f"has an orientation, but its mask {mask} has none to match it by. Save the mask as"
+            " NIfTI, or name each picture after its DICOM file",
+        )
+    return masks
+
+
 def _folder_entries(root: Path, split: str | None, on_error: OnError | None) -> Iterator[_Entry]:
-    names = {
-        child.name.lower()
-        for child in root.iterdir()
-        if child.is_dir() and not is_hidden(child.name)
-    }
+    found = find_scans(root, on_error)
+    found.warn(root)
+    tops = [scan[0].path.relative_to(root).parts[:-1][:1] for scan in found.scans]
+    names = {name.lower() for top in tops for name in top}
     levels = [] if not names else ["split", "label"] if names <= SPLIT_NAMES else ["label"]
     if split is not None:
         _check_split(root, split, names if "split" in levels else set())
-    found = find_scans(root, on_error)
-    found.warn(root)
     for scan in found.scans:
         for index, source in enumerate(scan):
             relative = source.path.relative_to(root)
@@ -188,6 +210,11 @@ def _folder_entries(root: Path, split: str | None, on_error: OnError | None) -> 
                 raise ValueError(
                     f"{source.path} lies outside the class folders. Move it into one; for images "
                     "without labels, use read_images(path)."
+                )
+            if any(name.lower() in SPLIT_NAMES for name in folders["split" in levels :][:2]):
+                raise ValueError(
+                    f"{source.path} would get a split's name as its class or patient. Arrange the "
+                    "folders as split/class/image, with no other images beside the splits."
                 )
             cells = {"image": relative.as_posix(), **dict(zip(levels, folders, strict=False))}
             if "split" in cells:
@@ -219,17 +246,21 @@ def _patient_ids(entries: list[_Entry], pattern: str | None) -> list[str] | None
         for e in entries
     ]
     in_layout = [entry.folder or _volume_name(entry) for entry in entries]
-    # Anonymisers often give everyone one id.
-    headers_first = len(set(in_headers)) > 1 or len(set(in_layout)) == 1
-    for ids in (in_headers, in_layout) if headers_first else (in_layout, in_headers):
-        if all(ids):
-            return [str(patient) for patient in ids]
-    return None
+    owners = {
+        (entry.cells.get("label"), name or entry.cells["image"])
+        for entry, name in zip(entries, in_layout, strict=True)
+    }
+    if len(set(in_headers) - {None}) == 1 < len(owners):
+        in_headers = [None] * len(entries)  # Anonymisers often give everyone one id.
+    ids = [first or second for first, second in zip(in_headers, in_layout, strict=True)]
+    return [str(patient) for patient in ids] if all(ids) else None
 
 
 def _volume_name(entry: _Entry) -> str | None:
-    series = entry.source.series
-    return (series.uid if series else entry.cells["image"]) if "slice" in entry.cells else None
+    source = entry.source
+    if not source.is_slice:
+        return None
+    return source.series.uid if source.series else entry.cells["image"]
 
 
 def _id_in_name(path: Path, pattern: str) -> str:

@@ -7,6 +7,7 @@ import io
 import re
 import unicodedata
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -115,7 +116,7 @@ def _column_name(cell: str) -> str:
 
 
 def _clean(cell: str) -> str:
-    return cell.strip().strip("\u200b\ufeff")
+    return cell.strip().strip("\0\u200b\ufeff")
 
 
 def _checked_column(table: pd.DataFrame, name: str, path: Path) -> pd.DataFrame:
@@ -130,12 +131,19 @@ def _checked_column(table: pd.DataFrame, name: str, path: Path) -> pd.DataFrame:
         )
     if name == "image":
         return table
+    # Systems encode the same accented letter in two ways. Paths must stay as they are.
+    values = table[name] = values.str.normalize("NFC")
+    check_spelling(values, lambda line: f"{path}, line {line}")
+    return table
+
+
+def check_spelling(values: pd.Series, place: Callable[[object], str]) -> None:
+    """Refuse values that differ only in case or spacing; `place` says where an index lies."""
     spellings: dict[str, str] = {}
-    for line, value in values.drop_duplicates().items():
+    for index, value in values.drop_duplicates().items():
         plain = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
         if spellings.setdefault(plain, value) != value:
             raise ValueError(
-                f"{path}, line {line}: the {name} {value!r} is also spelled {spellings[plain]!r}. "
-                "Spell it one way, or give different things different names."
+                f"{place(index)}: the {values.name} {value!r} is also spelled {spellings[plain]!r}."
+                " Spell it one way, or give different things different names."
             )
-    return table

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -94,9 +95,9 @@ def find_scans(path: Path, on_error: OnError | None = None) -> Findings:
             if on_error is None:
                 raise
             on_error(error)
-    folders = [folder for folder, _ in members]
+    n_series = Counter(folder for folder, _ in members)
     for (folder, uid), slices in members.items():
-        name = str(folder) if folders.count(folder) == 1 else str(folder / uid)
+        name = str(folder) if n_series[folder] == 1 else str(folder / uid)
         found.scans.append(_series(name, uid, slices))
     if not found.scans:
         raise ImageError(

@@ -16,7 +16,7 @@ from sklearn.tree import DecisionTreeClassifier
 from featurelung.datasets.scans import listing
 from featurelung.evaluation.cohort import Cohort, Finding, Split
 from featurelung.evaluation.holdout import PatientHoldout
-from featurelung.evaluation.pipelines import fit_by_patient, steps_of, training_record
+from featurelung.evaluation.pipelines import fit_by_patient, parts_of, training_record
 from featurelung.evaluation.scoring import balanced_accuracy
 from featurelung.evaluation.similarity import similar_pairs
 from featurelung.evaluation.survey import Survey
@@ -105,7 +105,7 @@ def mask_findings(cohort: Cohort, surveys: Sequence[Survey]) -> Iterator[Finding
 
 def pipeline_findings(model: Any, cohort: Cohort) -> Iterator[Finding]:
     """Look for masks that know the answer."""
-    steps = steps_of(model)
+    steps = parts_of(model)
     if regions := [step.region for step in steps if isinstance(step, AnnotatedMask)]:
         yield Finding(
             "annotations",

@@ -76,16 +76,18 @@ class Cohort:
                     is_warning=True,
                 )
             )
-        if "slice" in data.frame:
-            cohort._drop_lung_free(
-                data.frame["slice"].fillna("").to_numpy() != "", estimator, n_jobs
-            )
+        cohort._drop_lung_free(estimator, n_jobs)
         return cohort
 
     @property
     def labels_vary(self) -> bool:
         """Whether some patient has more than one label."""
         return bool(pd.Series(self.labels).groupby(self.patients).nunique().max() > 1)
+
+    @property
+    def has_slice_labels(self) -> bool:
+        """Whether a label says what one slice shows, rather than what a scan or a patient has."""
+        return self.has_real_ids and self.labels_vary and not self._in_scans_of_one_label().all()
 
     def rows(self, rows: np.ndarray) -> tuple[list[LungImage], np.ndarray, np.ndarray]:
         """Return the images, labels and patients at some positions."""
@@ -107,11 +109,14 @@ class Cohort:
                 Finding("shared patients", sentence, is_warning=True, value=len(shared))
             )
 
-    def _drop_lung_free(self, is_slice: np.ndarray, estimator: Any, n_jobs: int | None) -> None:
-        scans = [image.scan for image in self.images]
-        has_one_label = pd.Series(self.labels).groupby(scans).transform("nunique").to_numpy() == 1
-        rows = np.flatnonzero(is_slice & has_one_label)
-        is_kept = np.ones(len(scans), dtype=bool)
+    def _in_scans_of_one_label(self) -> np.ndarray:
+        by_scan = pd.Series(self.labels).groupby([image.scan for image in self.images])
+        is_slice = np.array([image.source.is_slice for image in self.images])
+        return is_slice & (by_scan.transform("nunique").to_numpy() == 1)
+
+    def _drop_lung_free(self, estimator: Any, n_jobs: int | None) -> None:
+        rows = np.flatnonzero(self._in_scans_of_one_label())
+        is_kept = np.ones(len(self.images), dtype=bool)
         is_kept[rows] = map_images(
             shows_lung, segmented(estimator, self.rows(rows)[0]), n_jobs=n_jobs
         )

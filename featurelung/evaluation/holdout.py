@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
 from featurelung._estimator import PublicName, draw_seed
-from featurelung.image.record import patients_of
+from featurelung.image.record import class_counts, patients_of
 
 _ALL_SPLITS_UP_TO = 14
 _DRAWS_PER_SPLIT = 30
@@ -60,15 +60,12 @@ class PatientHoldout(PublicName, BaseCrossValidator):
                 f"n_splits must be a whole number above 0. Got {self.n_splits!r} instead."
             )
         patients = required_patients(X, groups)
-        ids, owner = np.unique(patients, return_inverse=True)
+        ids, counts, owner = class_counts(patients, np.zeros(len(patients)) if y is None else y)
         if len(ids) < 3:
             raise ValueError(
                 "PatientHoldout needs at least 3 patients, two to train on and one to test. Got"
                 f" {len(ids)}."
             )
-        labels = np.zeros(len(owner), int) if y is None else np.unique(y, return_inverse=True)[1]
-        counts = np.zeros((len(ids), labels.max() + 1))
-        np.add.at(counts, (owner, labels), 1)
         rng = np.random.default_rng(draw_seed(self.random_state))
         candidates = rng.permutation(np.unique(self._candidates(counts, rng), axis=0))
         trained = candidates @ counts

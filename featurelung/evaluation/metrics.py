@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-_NEGATIVE_NAME = re.compile(
-    r"(normal|healthy|clear|control|benign|neg|negative|none|absent|false|0|non.*|not?([\W_].*)?)",
-    re.IGNORECASE,
+# Words that mark the negative class, the surest first.
+_NEGATIVE_WORDS = (
+    "normal|healthy|clear|controls?|neg|negative|none|absent|false|not?|0",
+    "benign|non.*",
 )
 
 
@@ -79,8 +80,13 @@ def positive_index(classes: Sequence[Any], positive: Any = None) -> int | None:
         return list(classes).index(positive)
     if len(classes) > 2:
         return None
-    named = [i for i, label in enumerate(classes) if not _NEGATIVE_NAME.fullmatch(str(label))]
-    return named[-1] if named else 1
+    # In "CT_NonCOVID" and "Normal cases", a word counts wherever it stands.
+    words = [re.split(r"[\W_]+", str(label).removesuffix(".0").lower()) for label in classes]
+    for pattern in _NEGATIVE_WORDS:
+        is_negative = [any(re.fullmatch(pattern, word) for word in label) for label in words]
+        if sum(is_negative) == 1:
+            return 1 - is_negative.index(True)
+    return 1 if len(classes) == 2 else 0
 
 
 def encode(values: np.ndarray, classes: Sequence[Any]) -> np.ndarray:

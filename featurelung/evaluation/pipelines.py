@@ -17,7 +17,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from featurelung.image.record import LungImage
-from featurelung.image.steps import ImageStep
+from featurelung.image.steps import ImageEstimator, ImageStep
 from featurelung.selection.genetic import GeneticSelector
 
 _WRAPPERS = (BaseSearchCV, CalibratedClassifierCV)
@@ -40,13 +40,14 @@ def fit_by_patient(
 
 def predictions_of(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray, bool]:
     """Return the labels, a score for each class, and whether the scores are probabilities."""
+    model = getattr(model, "best_estimator_", model)
     head, last = X, model
     if isinstance(model, Pipeline) and len(model) > 1:
         head, last = model[:-1].transform(X), model[-1]
     if hasattr(last, "predict_proba"):
         probabilities = np.asarray(last.predict_proba(head))
         # Predicting from images again would repeat all the work.
-        is_costly = isinstance(head, list)
+        is_costly = isinstance(last, ImageEstimator | CalibratedClassifierCV)
         return (
             model.classes_[probabilities.argmax(axis=1)] if is_costly else last.predict(head),
             probabilities,
@@ -75,6 +76,13 @@ def steps_of(estimator: Any) -> list[Any]:
     return [estimator]
 
 
+def parts_of(estimator: Any) -> list[Any]:
+    """Return the steps, and every estimator inside them, such as the members of a union."""
+    steps = steps_of(estimator)
+    inner = [value for step in steps for value in step.get_params().values()]
+    return steps + [value for value in inner if hasattr(value, "get_params")]
+
+
 def segmented(estimator: Any, images: list[LungImage]) -> list[LungImage]:
     """Return the images after the estimator's image steps, as far as those need no training."""
     for step in steps_of(estimator):
@@ -87,7 +95,7 @@ def segmented(estimator: Any, images: list[LungImage]) -> list[LungImage]:
 
 
 def training_record(model: Any) -> dict[str, Any]:
-    """Return what `evaluate(refit=True)` noted: image `digests`, `labels_vary` and `positive`."""
+    """Return what `evaluate(refit=True)` noted: image `digests`, `has_slice_labels`, `positive`."""
     return getattr(getattr(model, "best_estimator_", model), "training_record_", {})
 
 
@@ -123,11 +131,34 @@ def _patient_folds(
 
 
 def _group_parameters(estimator: Any) -> list[str]:
+    """Return the names under which `fit` takes the patients."""
     if isinstance(estimator, Pipeline):
         return [
             f"{name}__{key}" for name, step in estimator.steps for key in _group_parameters(step)
         ]
-    if isinstance(estimator, _WRAPPERS):
-        inner = [key for key in _group_parameters(estimator.estimator) if key != "groups"]
-        return [*inner, "groups"] if isinstance(estimator, BaseSearchCV) else inner
+    if isinstance(estimator, BaseSearchCV):
+        return [*_searched_group_parameters(estimator), "groups"]
+    if isinstance(estimator, CalibratedClassifierCV):
+        return [key for key in _group_parameters(estimator.estimator) if key != "groups"]
     return ["groups"] if has_fit_parameter(estimator, "groups") else []
+
+
+def _searched_group_parameters(search: Any) -> list[str]:
+    """A search gives all its candidates the same arguments, also those that swap a step."""
+    keys = _group_parameters(search.estimator)
+    space = getattr(search, "param_grid", None) or getattr(search, "param_distributions", {})
+    rivals: dict[str, set[tuple[str, ...]]] = {}
+    for grid in space if isinstance(space, list) else [space]:
+        for name, options in grid.items():
+            for option in options if isinstance(options, list | tuple) else ():
+                if hasattr(option, "fit"):
+                    rivals.setdefault(name, set()).add(tuple(_group_parameters(option)))
+    for name, needs in rivals.items():
+        if len(needs) > 1:
+            raise ValueError(
+                f"The search tries steps for {name!r} of which only some take groups. Evaluate them"
+                " as separate pipelines."
+            )
+        keys = [key for key in keys if not key.startswith(f"{name}__")]
+        keys += [f"{name}__{key}" for key in needs.pop()]
+    return [key for key in keys if key != "groups"]

@@ -139,7 +139,7 @@ def _unit_square(ax: Axes | None, across: str, up: str, title: str) -> Axes:
 
 def _with_legend(ax: Axes) -> Axes:
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc="lower right", frameon=False)
+        ax.legend(frameon=False)
     return ax
 
 

@@ -81,6 +81,12 @@ class Evaluation:
                 scores.loc["balanced_accuracy"],
                 1 / self.headline_predictions(model)["label"].nunique(),
             )
+            if chance == 1:
+                sentences.append(
+                    f"All {n_patients} patients are of one class, of which {model} gets"
+                    f" {with_interval(accuracy)} right by {self.level}."
+                )
+                continue
             sentences.append(
                 f"On {n_patients} {'patients' if self.cohort.has_real_ids else 'look-alike groups'}"
                 f" ({self.headline}), {model} reaches a balanced accuracy of"

@@ -3,33 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from rich.console import Console
-from rich.progress import track
-from sklearn.model_selection import StratifiedGroupKFold, check_cv
+from sklearn.model_selection import PredefinedSplit, StratifiedGroupKFold, check_cv
 
 from featurelung._estimator import draw_seed
 from featurelung.datasets.dataset import Dataset
 from featurelung.evaluation import audit as checks
 from featurelung.evaluation.cohort import TEST_SPLIT, Cohort, Finding, Split
 from featurelung.evaluation.holdout import PatientHoldout
-from featurelung.evaluation.importance import permutation_importances, selected_features
 from featurelung.evaluation.metrics import positive_index
-from featurelung.evaluation.pipelines import fit_by_patient, segmented, steps_of, training_record
+from featurelung.evaluation.pipelines import fit_by_patient, steps_of, training_record
 from featurelung.evaluation.result import Evaluation
 from featurelung.evaluation.scoring import (
     Classes,
-    balanced_accuracy,
-    by_patient,
-    predict_rows,
-    summarise,
 )
-from featurelung.evaluation.survey import Survey, survey
-from featurelung.image.parallel import map_images
+from featurelung.evaluation.tally import Tally
 
 
 def evaluate(
@@ -83,7 +73,13 @@ def evaluate(
     """
     estimators = _named(pipelines)
     cohort = Cohort.of(data, next(iter(estimators.values())), groups, n_jobs)
-    study = _Study(
+    lists_rows = isinstance(cv, PredefinedSplit | Iterable)
+    if lists_rows and np.count_nonzero(~cohort.is_test) != len(data.images):
+        raise ValueError(
+            "cv lists rows by position, but test rows or lung-free slices were set aside. Pass a"
+            " splitter instead."
+        )
+    tally = Tally(
         cohort,
         _classes(cohort.labels, positive),
         n_resamples,
@@ -91,27 +87,27 @@ def evaluate(
         draw_seed(random_state),
         verbose,
     )
-    protocols = _protocols(cohort, train_sizes, n_splits, cv, study.seed)
+    protocols = _protocols(cohort, train_sizes, n_splits, cv, tally.seed)
     fits = [
         (name, protocol, i, split)
         for name in estimators
         for protocol, splits in protocols.items()
         for i, split in enumerate(splits)
     ]
-    for name, protocol, index, split in study.tracked(fits, "Evaluating"):
+    for name, protocol, index, split in tally.tracked(fits, "Evaluating"):
         cohort.check_apart(split, protocol)
-        study.record(
+        tally.record(
             name, protocol, index, split, fit_by_patient(estimators[name], *cohort.rows(split[0]))
         )
     if audit:
         headline = list(protocols)[-1]
-        best = max(study.score(name, headline) for name in estimators)
-        study.findings += checks.shortcut_findings(
-            cohort, study.audit_images(), protocols[headline], best
+        best = max(tally.score(name, headline) for name in estimators)
+        tally.findings += checks.shortcut_findings(
+            cohort, tally.audit_images(), protocols[headline], best
         )
         # The last protocol that leaves the test split alone.
         inner = [protocol for protocol in protocols if protocol != TEST_SPLIT][-1:]
-        for name, protocol in study.tracked(
+        for name, protocol in tally.tracked(
             [(name, p) for name in estimators for p in inner], "Auditing"
         ):
             share = float(
@@ -119,13 +115,13 @@ def evaluate(
                     [len(train) / (len(train) + len(test)) for train, test in protocols[protocol]]
                 )
             )
-            study.note(
+            tally.note(
                 name,
                 checks.leakage_findings(
-                    estimators[name], cohort, share, study.score(name, protocol), study.seed
+                    estimators[name], cohort, share, tally.score(name, protocol), tally.seed
                 ),
             )
-    result = study.result(explain=audit)
+    result = tally.result(explain=audit)
     if refit:
         everything = cohort.rows(np.flatnonzero(~cohort.is_test))
         for name, estimator in estimators.items():
@@ -136,7 +132,7 @@ def evaluate(
                 result.models[name], "best_estimator_", result.models[name]
             ).training_record_ = {
                 "digests": sorted(image.source.digest for image in everything[0]),
-                "labels_vary": cohort.labels_vary,
+                "has_slice_labels": cohort.has_slice_labels,
                 "positive": result.positive,
             }
     return result
@@ -175,7 +171,7 @@ def evaluate_fitted(
         )
     if positive is None:
         positive = training_record(model).get("positive")
-    study = _Study(
+    tally = Tally(
         cohort,
         _classes(model.classes_, positive),
         n_resamples,
@@ -183,131 +179,17 @@ def evaluate_fitted(
         draw_seed(random_state),
         verbose,
     )
-    study.record(
+    tally.record(
         next(iter(_named(model))),
         "outside test set",
         0,
         (np.arange(0), np.arange(len(tested))),
         model,
     )
-    study.findings += checks.reuse_findings(model, cohort)
+    tally.findings += checks.reuse_findings(model, cohort)
     if audit:
-        study.audit_images()
-    return study.result(explain=audit)
-
-
-@dataclass
-class _Study:
-    """Collects what each fitted model shows, and assembles the result."""
-
-    cohort: Cohort
-    classes: Classes
-    n_resamples: int
-    n_jobs: int | None
-    seed: int
-    verbose: bool
-    findings: list[Finding] = field(default_factory=list)
-    predictions: dict[tuple[str, str], pd.DataFrame] = field(default_factory=dict)
-    splits: list[dict[str, Any]] = field(default_factory=list)
-    selections: dict[str, list[pd.Series]] = field(default_factory=dict)
-    # For each pipeline, the first fit of the last protocol, and its test rows.
-    shown: dict[str, tuple[Any, np.ndarray]] = field(default_factory=dict)
-
-    def tracked(self, items: list[Any], description: str) -> Iterable[Any]:
-        return track(items, description, console=Console(stderr=True), disable=not self.verbose)
-
-    def record(self, name: str, protocol: str, index: int, split: Split, model: Any) -> None:
-        train, test = split
-        place = {"model": name, "protocol": protocol, "split": index}
-        table = predict_rows(model, self.cohort, test, self.classes).assign(**place)
-        self.predictions[name, protocol] = pd.concat(
-            [self.predictions.get((name, protocol)), table], ignore_index=True
-        )
-        self.splits.append(
-            {
-                **place,
-                "train_images": len(train),
-                "test_images": len(test),
-                "train_patients": len(set(self.cohort.patients[train])),
-                "test_patients": len(set(self.cohort.patients[test])),
-                "train_share": len(train) / (len(train) + len(test)),
-                "balanced_accuracy": balanced_accuracy(table["label"], table["predicted"]),
-            }
-        )
-        if (selected := selected_features(model)) is not None:
-            self.selections.setdefault(name, []).append(selected)
-        if index == 0:
-            self.shown[name] = model, test
-
-    def score(self, name: str, protocol: str) -> float:
-        table = self.predictions[name, protocol]
-        return balanced_accuracy(table["label"], table["predicted"])
-
-    def note(self, name: str, findings: Iterable[Finding]) -> None:
-        self.findings += [replace(finding, model=name) for finding in findings]
-
-    def audit_images(self) -> list[Survey]:
-        model, _ = next(iter(self.shown.values()))
-        surveys = map_images(survey, segmented(model, self.cohort.images), n_jobs=self.n_jobs)
-        self.findings += [
-            *checks.duplicate_findings(self.cohort, surveys),
-            *checks.mask_findings(self.cohort, surveys),
-        ]
-        return surveys
-
-    def result(self, *, explain: bool) -> Evaluation:
-        selection, importances = [], []
-        for name, (model, test) in self.shown.items():
-            self.note(name, checks.pipeline_findings(model, self.cohort))
-            if name in self.selections:
-                shares = (
-                    pd.concat(self.selections[name], axis=1)
-                    .mean(axis=1)
-                    .sort_values(ascending=False)
-                )
-                selection += [(name, *item) for item in shares.items()]
-                self.note(name, checks.selection_findings(shares))
-            if (
-                explain
-                and (
-                    falls := permutation_importances(model, *self.cohort.rows(test)[:2], self.seed)
-                )
-                is not None
-            ):
-                importances += [(name, *item) for item in falls.items()]
-        (_, headline), last = list(self.predictions.items())[-1]
-        findings = [*checks.cohort_findings(self.cohort, last["row"].to_numpy()), *self.findings]
-        predictions = pd.concat(self.predictions.values(), ignore_index=True)
-        return Evaluation(
-            metrics=self._metrics(),
-            splits=pd.DataFrame(self.splits),
-            predictions=predictions[[*predictions.columns[-3:], *predictions.columns[:-3]]],
-            findings=pd.DataFrame(
-                [asdict(finding) for finding in sorted(findings, key=lambda f: not f.is_warning)]
-            ),
-            selection=pd.DataFrame(selection, columns=["model", "feature", "share"]),
-            importances=pd.DataFrame(importances, columns=["model", "feature", "importance"]),
-            models={name: model for name, (model, _) in self.shown.items()},
-            headline=headline,
-            classes=self.classes,
-            cohort=self.cohort,
-        )
-
-    def _metrics(self) -> pd.DataFrame:
-        tables = {}
-        for place, table in self.predictions.items():
-            tables[*place, "image"] = table
-            if not self.cohort.labels_vary:
-                tables[*place, "patient"] = by_patient(table, self.classes)
-        summaries = {
-            key: summarise(table, self.classes, self.n_resamples, self.seed)
-            for key, table in tables.items()
-        }
-        return (
-            pd.concat(summaries, names=["model", "protocol", "level", None])
-            .droplevel(-1)
-            .reset_index()
-        )
+        tally.audit_images()
+    return tally.result(explain=audit)
 
 
 def _named(pipelines: Any) -> dict[str, Any]:

@@ -51,11 +51,11 @@ def _zones(levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     width, flat = levels.shape[1], levels.ravel()
     parent, is_fork = _link_backwards(flat, width)
     scratch, n_forks = np.empty(flat.size + 1, np.uint32), np.uint64(0)
-    for pixel in range(flat.size):
-        scratch[n_forks] = pixel
-        n_forks += np.uint64(is_fork[pixel])
-    for pixel in scratch[:n_forks]:
-        first, second = _root(parent, pixel), _root(parent, np.uint32(pixel - width + 1))
+    for place in range(flat.size):
+        scratch[n_forks] = place
+        n_forks += np.uint64(is_fork[place])
+    for fork in scratch[:n_forks]:
+        first, second = _root(parent, fork), _root(parent, np.uint32(fork - width + 1))
         parent[first] = parent[second] = min(first, second)
     # Parents come first, so going backwards each pixel's area is complete when it is reached.
     area, level_of, n_zones = np.ones(flat.size, np.uint32), np.empty_like(flat), np.uint64(0)

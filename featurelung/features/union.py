@@ -24,8 +24,6 @@ class ExtractorUnion(Estimator, FeatureUnion):
         Images measured at once. The extractors' own `n_jobs` and `verbose` are not used.
     verbose : bool
         Whether to show a progress bar.
-    verbose_feature_names_out : bool
-        Whether column names start with the extractor's name in the list.
     """
 
     transformer_weights = None
@@ -36,12 +34,10 @@ class ExtractorUnion(Estimator, FeatureUnion):
         *,
         n_jobs: int | None = None,
         verbose: bool = False,
-        verbose_feature_names_out: bool = False,
     ) -> None:
         self.transformer_list = transformer_list
         self.n_jobs = n_jobs
         self.verbose = verbose
-        self.verbose_feature_names_out = verbose_feature_names_out
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit each extractor."""
@@ -58,6 +54,19 @@ class ExtractorUnion(Estimator, FeatureUnion):
         """Fit, then transform."""
         images = as_images(X)
         return self.fit(images).transform(images)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the extractors' own names; if two are equal, each after its name in the list."""
+        pairs = [
+            (name, column)
+            for name, step in self.transformer_list
+            if step != "drop"
+            for column in step.get_feature_names_out()
+        ]
+        is_unique = len({column for _, column in pairs}) == len(pairs)
+        return np.array(
+            [column if is_unique else f"{name}__{column}" for name, column in pairs], dtype=object
+        )
 
     def _extractors(self) -> list[Extractor]:
         kept = [step for _, step in self.transformer_list if step != "drop"]

@@ -195,6 +195,15 @@ def patients_of(X: Any, groups: Any = None) -> np.ndarray | None:
     return np.array(patients)
 
 
+def class_counts(patients: np.ndarray, labels: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the distinct ids, each one's number of rows in each class, and each row's patient."""
+    ids, owner = np.unique(patients, return_inverse=True)
+    classes, kind = np.unique(labels, return_inverse=True)
+    counts = np.zeros((len(ids), len(classes)))
+    np.add.at(counts, (owner, kind), 1)
+    return ids, counts, owner
+
+
 def as_spacing(spacing: Any) -> Spacing:
     """Return (row, column) millimetres for one number or two."""
     values = np.atleast_1d(np.asarray(spacing, dtype=float))

@@ -75,8 +75,8 @@ class Region:
             )
         return self._levels[key]
 
-    def picture(self, side: int, value_range: ValueRange) -> np.ndarray:
-        """Return what an image network sees: (3, side, side) bytes, black outside the mask."""
+    def picture(self, side: int, value_range: ValueRange, *, crop: bool = True) -> np.ndarray:
+        """Return the box or the whole image as (3, side, side) bytes, black outside the mask."""
         if not self.mask.size:
             return np.zeros((3, side, side), np.uint8)
         if self.image.rgb is None:
@@ -87,7 +87,11 @@ class Region:
             ]
         else:
             planes = list(np.moveaxis(self.image.rgb[self.box], 2, 0))
-        resized = np.stack([resize(plane * self.mask, (side, side)) for plane in planes])
+        spans = zip(self.box, self.image.pixels.shape, strict=True)
+        margins = [(0, 0) if crop else (span.start, length - span.stop) for span, length in spans]
+        resized = np.stack(
+            [resize(np.pad(plane * self.mask, margins), (side, side)) for plane in planes]
+        )
         return np.repeat(resized, 3 // len(planes), axis=0)
 
 

@@ -44,6 +44,11 @@ class FileSource:
         return str(self.path) if self.index is None else f"{self.path}[{self.index}]"
 
     @property
+    def is_slice(self) -> bool:
+        """Whether it is one of several slices of a volume or series."""
+        return self.index is not None or (self.series is not None and self.series.n_slices > 1)
+
+    @property
     def header(self) -> Header:
         """The file's header."""
         header = files.read_header(self.path)
@@ -76,6 +81,7 @@ class ArraySource:
     """A private copy of an array, which later edits cannot reach."""
 
     path = index = series = None
+    is_slice = False
 
     def __init__(self, array: Any, label: str = "array") -> None:
         array = np.asarray(array)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -21,8 +22,9 @@ PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp")
 _VOLUME_ENDINGS = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
 _DICOM_ENDINGS = (".dcm", ".dicom", ".ima")
 _ENDINGS = (*PICTURE_ENDINGS, *_VOLUME_ENDINGS, *_DICOM_ENDINGS, ".tif", ".tiff", ".npy")
-# These headers keep their voxels in a second file.
-_DETACHED = {".mhd": (".raw", ".zraw"), ".nhdr": (".raw", ".raw.gz")}
+# These headers name a second file that holds their voxels.
+_DETACHED = (".mhd", ".nhdr")
+_DATA_FILE = re.compile(rb"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", re.MULTILINE)
 
 # Room for a scan and its mask volumes, whatever their size, and for more while they are small.
 _VOLUMES_KEPT, _VOLUME_BUDGET = 3, 2**28
@@ -69,8 +71,12 @@ def read_slices(path: Path) -> np.ndarray:
 
 def content_digest(path: Path) -> str:
     """Return a hash of the file's bytes."""
-    data_files = [path.with_suffix(ending) for ending in _DETACHED.get(path.suffix.lower(), ())]
-    return "".join(_digest(file, _stamp(file)) for file in [path, *filter(Path.exists, data_files)])
+    digest = _digest(path, _stamp(path))
+    found = path.suffix.lower() in _DETACHED and _DATA_FILE.search(path.read_bytes())
+    if found and found[1] != b"LOCAL":
+        data_file = path.parent / os.fsdecode(found[1])
+        digest += _digest(data_file, _stamp(data_file))
+    return digest
 
 
 def forget_files() -> None:

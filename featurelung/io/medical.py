@@ -18,6 +18,7 @@ from featurelung.io.pictures import to_grey
 _IMAGE_TYPE, _MODALITY = "0008|0008", "0008|0060"
 _PATIENT_ID, _SERIES_UID, _INSTANCE, _POSITION = "0010|0020", "0020|000e", "0020|0013", "0020|0032"
 _SAMPLES, _PIXEL_SPACING, _IMAGER_SPACING = "0028|0002", "0028|0030", "0018|1164"
+_NIFTI_FLOATS = ("16", "64")
 
 
 def volume_header(path: Path) -> Header:
@@ -62,7 +63,7 @@ def decode_volume(path: Path) -> np.ndarray:
     """Return the stored slices."""
     reader = _open(path, "")
     if reader.HasMetaDataKey("vox_offset") and path.suffix.lower() in (".nii", ".gz"):
-        _check_nifti_length(path, reader)
+        _check_nifti(path, reader)
     return _slices(reader.Execute())
 
 
@@ -123,17 +124,28 @@ def _slices(image: Any) -> np.ndarray:
     return array if array.ndim == 3 else array[None]
 
 
-def _check_nifti_length(path: Path, reader: Any) -> None:
-    """ITK fills a truncated NIfTI file with zeros and says nothing."""
-    voxel_bytes = int(np.prod(reader.GetSize())) * int(reader.GetMetaData("bitpix")) // 8
-    expected = int(float(reader.GetMetaData("vox_offset"))) + voxel_bytes
-    length = path.stat().st_size
-    if path.suffix.lower() == ".gz":
-        with path.open("rb") as file:
-            file.seek(-4, os.SEEK_END)
-            if int.from_bytes(file.read(), "little") == expected % 2**32:
+def _check_nifti(path: Path, reader: Any) -> None:
+    """ITK turns missing voxels and NaN into zeros, which would pass for water."""
+    offset, width = (
+        int(float(reader.GetMetaData("vox_offset"))),
+        int(reader.GetMetaData("bitpix")) // 8,
+    )
+    expected = offset + width * int(np.prod(reader.GetSize()))
+    is_packed, is_float = (
+        path.suffix.lower() == ".gz",
+        reader.GetMetaData("datatype") in _NIFTI_FLOATS,
+    )
+    if is_packed and not is_float:
+        with path.open("rb") as packed:
+            packed.seek(-4, os.SEEK_END)
+            if int.from_bytes(packed.read(), "little") == expected % 2**32:
                 return  # The gzip trailer vouches for the length.
-        with gzip.open(path) as unpacked:
-            length = unpacked.seek(0, os.SEEK_END)
-    if length < expected:
-        raise ValueError(f"it holds {length:,} of its {expected:,} bytes")
+    with gzip.open(path) if is_packed else path.open("rb") as file:
+        order = "<" if file.read(offset)[0] else ">"  # The header starts with its small size.
+        while is_float and (block := file.read(2**22)):
+            if not np.isfinite(np.frombuffer(block, f"{order}f{width}", len(block) // width)).all():
+                raise ValueError(
+                    "it has NaN or infinite voxels. Replace them, for example by -1000"
+                )
+        if (length := file.seek(0, os.SEEK_END)) < expected:
+            raise ValueError(f"it holds {length:,} of its {expected:,} bytes")

@@ -57,6 +57,8 @@ def tiff_header(path: Path) -> Header:
 
     with tifffile.TiffFile(path) as tiff:
         page = tiff.pages.first
+        if tiff.series[0].size > len(tiff.pages) * page.size:
+            raise ValueError("it is a stack without a page for each slice")
         return Header((len(tiff.pages), page.imagelength, page.imagewidth))
 
 

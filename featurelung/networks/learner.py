@@ -17,6 +17,7 @@ from featurelung._estimator import (
     real,
     require,
 )
+from featurelung.image.record import class_counts
 from featurelung.networks.schedule import Schedule
 
 
@@ -71,21 +72,19 @@ class Learner(Estimator):
             return is_held
         if len(patients) != len(labels):
             raise ValueError(f"groups has {len(patients)} values for {len(labels)} images.")
-        ids = np.random.default_rng(seed).permutation(np.unique(patients))
-        classes = np.unique(labels)
-        for patient in ids if self.validation_fraction else ():
-            is_theirs = patients == patient
-            trial = is_held | is_theirs
-            # Take a patient who brings some class nearer to its share, or is the first to fit.
-            before, after = (
-                sum(abs(held[labels == c].mean() - self.validation_fraction) for c in classes)
-                for held in (is_held, trial)
-            )
-            fits = (
-                trial.mean() <= max(0.5, self.validation_fraction)
-                and np.isin(classes, labels[~trial]).all()
-            )
-            if fits and (after < before or not is_held.any()):
-                is_held = trial
+        ids, counts, owner = class_counts(patients, labels)
+        totals, held, is_chosen = (
+            counts.sum(axis=0),
+            np.zeros(counts.shape[1]),
+            np.zeros(len(ids), bool),
+        )
+        share = self.validation_fraction
+        for patient in np.random.default_rng(seed).permutation(len(ids)) if share else ():
+            trial = held + counts[patient]
+            fits = trial.sum() <= max(0.5, share) * totals.sum() and (trial < totals).all()
+            is_nearer = np.abs(trial / totals - share).sum() < np.abs(held / totals - share).sum()
+            if fits and (is_nearer or not held.any()):
+                held, is_chosen[patient] = trial, True
+        is_held = is_chosen[owner]
         self.validation_patients_ = np.unique(patients[is_held])
         return is_held

@@ -83,7 +83,11 @@ class MaskTask:
 
 
 def train_mask_network(
-    architecture: dict[str, Any], start: bytes | None, task: MaskTask, schedule: Schedule
+    architecture: dict[str, Any],
+    start: bytes | None,
+    task: MaskTask,
+    schedule: Schedule,
+    notes: dict[str, Any] | None = None,
 ) -> tuple[bytes, History]:
     """Train from an exported model of the same architecture, or from scratch, and export."""
 
@@ -99,4 +103,4 @@ def train_mask_network(
         "regions": list(task.regions),
         "image_size": task.image_size,
     }
-    return to_onnx(module, (1, 64, 96), metadata, any_size=True), history
+    return to_onnx(module, (1, 64, 96), metadata | (notes or {}), any_size=True), history

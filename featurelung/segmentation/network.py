@@ -8,6 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import cv2
 import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -185,7 +186,14 @@ class NetworkSegmenter(TrainableSegmenter):
         return {region: view.restore(logits[region]) for region in self.regions}
 
     def _tidy_lung(self, logits: np.ndarray) -> np.ndarray:
-        return logits
+        """Drop the parts that are nowhere as sure as the weights say that real lung gets."""
+        least_peak = runtime.metadata(self.weights_).get("least_lung_peak")
+        if least_peak is None:
+            return logits
+        count, labels = cv2.connectedComponents((logits > 0).view(np.uint8))
+        is_kept = np.bincount(labels[logits > least_peak], minlength=count) > 0
+        is_kept[0] = True
+        return logits if is_kept.all() else np.where(is_kept.take(labels), logits, -logits)
 
     def _train(self, images: list[LungImage], groups: Any, start: bytes | None) -> bytes:
         schedule = self._schedule()
