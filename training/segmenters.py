@@ -30,18 +30,22 @@ class Plan:
     image_size: int
     validated: tuple[int, float]
     final: tuple[int, float]
+    # Among validation patients, lung nearly always reached this logit somewhere, and bowel gas
+    # and blankets seldom did.
+    least_lung_peak: float | None = None
 
 
 PLANS = {
-    "deeplab": Plan({"name": "deeplab", "width": 0.25}, "ct", 320, (60, 1.5e-3), (70, 8e-4)),
-    "segnet": Plan({"name": "segnet", "width": 0.25}, "ct", 256, (50, 3e-3), (36, 1.5e-3)),
+    "deeplab": Plan(
+        {"name": "deeplab", "width": 0.25}, "ct", 320, (60, 1.5e-3), (70, 8e-4), least_lung_peak=4.5
+    ),
+    "segnet": Plan(
+        {"name": "segnet", "width": 0.25}, "ct", 256, (50, 3e-3), (42, 2e-3), least_lung_peak=2.5
+    ),
     "unet": Plan(
         {"name": "unet", "width": 0.5, "batch_norm": True}, "xray", 192, (36, 2e-3), (24, 7e-4)
     ),
 }
-# Among validation patients, lung nearly always reached this logit somewhere, and bowel gas and
-# blankets seldom did.
-CT_NOTES = {"least_lung_peak": 4.5}
 
 
 def make_task(plan: Plan, *, hold_out: bool) -> MaskTask:
@@ -78,6 +82,7 @@ def main() -> None:
             epochs=epochs,
             learning_rate=rate,
             seed=int(not is_first),
+            settling=0.4 if is_first else 1.0,
             checkpoint=options.work,
             compile=True,
             verbose=True,
@@ -88,7 +93,7 @@ def main() -> None:
             start,
             make_task(plan, hold_out=is_first),
             schedule,
-            CT_NOTES if plan.modality == "ct" else None,
+            {"least_lung_peak": plan.least_lung_peak},
         )
         (validated if is_first else WEIGHTS / f"{options.network}.onnx").write_bytes(model)
 

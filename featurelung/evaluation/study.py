@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -89,52 +90,20 @@ def evaluate(
     )
     protocols = _protocols(cohort, train_sizes, n_splits, cv, tally.seed)
     fits = [
-        (name, protocol, i, split)
+        (name, protocol, index, split)
         for name in estimators
         for protocol, splits in protocols.items()
-        for i, split in enumerate(splits)
+        for index, split in enumerate(splits)
     ]
     for name, protocol, index, split in tally.tracked(fits, "Evaluating"):
         cohort.check_apart(split, protocol)
-        tally.record(
-            name, protocol, index, split, fit_by_patient(estimators[name], *cohort.rows(split[0]))
-        )
+        model = fit_by_patient(estimators[name], *cohort.rows(split[0]))
+        tally.record(name, protocol, index, split, model)
     if audit:
-        headline = list(protocols)[-1]
-        best = max(tally.score(name, headline) for name in estimators)
-        tally.findings += checks.shortcut_findings(
-            cohort, tally.audit_images(), protocols[headline], best
-        )
-        # The last protocol that leaves the test split alone.
-        inner = [protocol for protocol in protocols if protocol != TEST_SPLIT][-1:]
-        for name, protocol in tally.tracked(
-            [(name, p) for name in estimators for p in inner], "Auditing"
-        ):
-            share = float(
-                np.mean(
-                    [len(train) / (len(train) + len(test)) for train, test in protocols[protocol]]
-                )
-            )
-            tally.note(
-                name,
-                checks.leakage_findings(
-                    estimators[name], cohort, share, tally.score(name, protocol), tally.seed
-                ),
-            )
+        _audit(tally, estimators, protocols)
     result = tally.result(explain=audit)
     if refit:
-        everything = cohort.rows(np.flatnonzero(~cohort.is_test))
-        for name, estimator in estimators.items():
-            if TEST_SPLIT not in protocols:
-                result.models[name] = fit_by_patient(estimator, *everything)
-            # On a search's best pipeline, which is what gets saved.
-            getattr(
-                result.models[name], "best_estimator_", result.models[name]
-            ).training_record_ = {
-                "digests": sorted(image.source.digest for image in everything[0]),
-                "has_slice_labels": cohort.has_slice_labels,
-                "positive": result.positive,
-            }
+        _refit(result, estimators)
     return result
 
 
@@ -190,6 +159,36 @@ def evaluate_fitted(
     if audit:
         tally.audit_images()
     return tally.result(explain=audit)
+
+
+def _audit(tally: Tally, estimators: dict[str, Any], protocols: dict[str, list[Split]]) -> None:
+    cohort, headline = tally.cohort, list(protocols)[-1]
+    best = max(tally.score(name, headline) for name in estimators)
+    surveys = tally.audit_images()
+    tally.findings += checks.shortcut_findings(cohort, surveys, protocols[headline], best)
+    # The refits are compared with the last protocol that leaves the test split alone.
+    inner = next((protocol for protocol in reversed(protocols) if protocol != TEST_SPLIT), None)
+    if inner is None:
+        return
+    share = fmean(len(train) / (len(train) + len(test)) for train, test in protocols[inner])
+    for name, estimator in tally.tracked(list(estimators.items()), "Auditing"):
+        score = tally.score(name, inner)
+        tally.note(name, checks.leakage_findings(estimator, cohort, share, score, tally.seed))
+
+
+def _refit(result: Evaluation, estimators: dict[str, Any]) -> None:
+    cohort = result.cohort
+    images, labels, patients = cohort.rows(np.flatnonzero(~cohort.is_test))
+    for name, estimator in estimators.items():
+        if result.headline != TEST_SPLIT:  # That split's model has seen these very rows.
+            result.models[name] = fit_by_patient(estimator, images, labels, patients)
+        # Of a search, the best pipeline is what gets saved.
+        model = getattr(result.models[name], "best_estimator_", result.models[name])
+        model.training_record_ = {
+            "digests": sorted(image.source.digest for image in images),
+            "has_slice_labels": cohort.has_slice_labels,
+            "positive": result.positive,
+        }
 
 
 def _named(pipelines: Any) -> dict[str, Any]:

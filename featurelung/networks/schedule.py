@@ -12,6 +12,7 @@ class Schedule:
 
     With `patience`, training stops after that many epochs without a lower validation loss
     and keeps the best epoch. `anneal` warms the rate up and lowers it along a cosine.
+    For the last `settling` share of the epochs, layers that sample run as in inference.
     `compile` spends a few minutes in `torch.compile`, which pays off in runs of an hour.
     """
 
@@ -20,6 +21,7 @@ class Schedule:
     learning_rate: float = 1e-3
     optimizer: str = "adamw"
     anneal: bool = True
+    settling: float = 0.4
     patience: int | None = None
     seed: int = 0
     checkpoint: str | os.PathLike[str] | None = None

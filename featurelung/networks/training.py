@@ -33,7 +33,6 @@ _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd": partial(torch.optim.SGD, momentum=0.9),
 }
 _WARM_UP = 0.04
-_SETTLING = 0.4
 
 
 class Task(Protocol):
@@ -126,7 +125,7 @@ class _Run:
         self.module.train()
         for layer in self.module.modules():
             if isinstance(layer, SamplingLayer):
-                layer.train(epoch < (1 - _SETTLING) * schedule.epochs)
+                layer.train(epoch < (1 - schedule.settling) * schedule.epochs)
         n_batches = math.ceil(len(self.task) / schedule.batch_size)
         batches = self.task.batches(schedule.batch_size, rng)
         if schedule.verbose:
