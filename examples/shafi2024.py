@@ -10,12 +10,13 @@ from sklearn.base import clone
 
 import featurelung as fl
 
-settings = options(__doc__, width=0.5, image_size=96, epochs=12)
+settings = options(__doc__, width=0.5, image_size=96, epochs=40)
 data, external = load("covid-ct-medseg", settings.quick), load("covid-ct-external", settings.quick)
 recipe = fl.recipes.shafi2024(
     width=settings.width, image_size=settings.image_size, epochs=settings.epochs
 )
-recipe.set_params(classify__image_size=32)
+# Global pooling forgets where a feature lay in the square, but not which channel it was in.
+recipe.set_params(classify__image_size=8, classify__anneal=True)
 whole_image = {f"features__{name}__region": None for name, _ in recipe["features"].transformer_list}
 models = {
     "8x8 thumbnail": thumbnail_baseline(),
