@@ -22,11 +22,13 @@ PAPER = {
 # A network this small, on a thousand images, underfits with the paper's settings.
 TRAINING = {
     "batch_size": 16,
-    "learning_rate": 2e-3,
     "anneal": True,
     "dropout": 0.3,
     "validation_fraction": 0,
 }
+
+# At the CNN's rate, the LSTM often collapses to one class.
+RATES = {"cnn": 2e-3, "attention_lstm": 8e-4}
 
 settings = options(__doc__, width=0.5, image_size=64, epochs=50, data="lung-ct-cancer")
 size = {"width": settings.width, "image_size": settings.image_size, "epochs": settings.epochs}
@@ -52,7 +54,7 @@ def row_of(model):
 rows = {"8x8 thumbnail": row_of(thumbnail_baseline())}
 for network, enhancer in configurations:
     recipe = fl.recipes.azam2023(enhancer, network, **size)
-    recipe["classify"].set_params(**TRAINING)
+    recipe["classify"].set_params(learning_rate=RATES[network], **TRAINING)
     name = f"{network}, {enhancer or 'masked only'}"
     print(f"Training {name}", flush=True)
     rows[name] = {**row_of(recipe), "paper": PAPER[network][enhancer]}

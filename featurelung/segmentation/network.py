@@ -193,7 +193,11 @@ class NetworkSegmenter(TrainableSegmenter):
         count, labels = cv2.connectedComponents((logits > 0).view(np.uint8))
         is_kept = np.bincount(labels[logits > least_peak], minlength=count) > 0
         is_kept[0] = True
-        return logits if is_kept.all() else np.where(is_kept.take(labels), logits, -logits)
+        return (
+            logits
+            if is_kept.all()
+            else np.where(is_kept.take(np.asarray(labels, np.intp)), logits, -logits)
+        )
 
     def _train(self, images: list[LungImage], groups: Any, start: bytes | None) -> bytes:
         schedule = self._schedule()
