@@ -10,7 +10,7 @@ from sklearn.model_selection import GroupKFold
 
 import featurelung as fl
 
-settings = options(__doc__, width=0.25, image_size=64, epochs=15, batch_size=8, learning_rate=2e-3)
+settings = options(__doc__, width=0.25, image_size=64, epochs=15, batch_size=8, learning_rate=5e-4)
 data, test = (load("chest-xray-tb", settings.quick, split) for split in ("train", "test"))
 network = fl.UNetSegmenter(
     weights=None, loss="dice", augment=False, validation_fraction=0, random_state=0

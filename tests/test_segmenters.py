@@ -78,9 +78,10 @@ def test_deeplab_on_another_hospital(real_data):
 
 
 def test_xray_forms(real_data):
-    for image in fl.load_dataset(real_data / "chest-xray-tb", split="test").images[::35]:
+    images = fl.load_dataset(real_data / "chest-xray-tb", split="test").images[::7]
+    assert fl.segmentation_metrics(fl.UNetSegmenter().transform(images))["patient_dice"] > 0.95
+    for image in images[::5]:
         pixels, expected = image.pixels, lung_of(fl.UNetSegmenter, image.pixels)
-        assert dice(expected, image.annotations["lung"]) > 0.9
         assert dice(lung_of(fl.UNetSegmenter, pixels * np.uint16(257)), expected) > 0.995
         assert dice(lung_of(fl.UNetSegmenter, pixels // 8 + 100), expected) > 0.98
         for change in (
