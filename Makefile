@@ -29,5 +29,5 @@ bench: .venv-bench/.peers
 
 .venv-bench/.peers: $(METADATA) benchmarks/requirements.txt
 	$(BENCH_PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install -q -e . -r benchmarks/requirements.txt
+	.venv-bench/bin/pip install -q -e ".[torch]" -r benchmarks/requirements.txt
 	touch $@
