@@ -54,7 +54,8 @@ def deeplab():
             segmenter.transform(images)
         ),
     }.items():
-        _, (mine, theirs) = race(ours, forward, 5)
+        # Not in turns: PyTorch's idle threads keep spinning on the cores for a while.
+        mine, theirs = (race(function, int, 3)[1][0] for function in (ours, forward))
         yield (
             f"DeepLab against lungmask's forward pass, {way}",
             f"{mine / 16 * 1e3:.1f} ms against {theirs / 4 * 1e3:.0f} ms: {4 * theirs / mine:.0f}x",
@@ -63,13 +64,13 @@ def deeplab():
 
 
 def fit_many(count):
-    """Link to the real files under new names, and fit with nothing remembered."""
+    """Copy the real files, each with other trailing bytes so that none is recognised, and fit."""
     data = medseg()
     rows = np.resize(np.random.default_rng(0).permutation(829), count)
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{index}.jpg") for index in range(count)]
         for path, row in zip(paths, rows, strict=True):
-            path.symlink_to(data.images[row].source.path)
+            path.write_bytes(data.images[row].source.path.read_bytes() + path.name.encode())
         model = fl.recipes.default(n_jobs=2, memory=False).fit(paths[:20], data.target[rows[:20]])
         elapsed = seconds(model.fit, paths, data.target[rows])
     return elapsed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
@@ -89,6 +90,11 @@ def many_files():
     )
 
 
+def read_and_measure(path):
+    fl.clear_cache()
+    fl.GLCMFeatures(None, memory=False).fit_transform(fl.read_images(path))
+
+
 def volumes():
     slices, costs = [pixels for pixels, _ in real_slices(512, 25)], []
     with tempfile.TemporaryDirectory() as folder:
@@ -97,15 +103,7 @@ def volumes():
             SimpleITK.WriteImage(
                 SimpleITK.GetImageFromArray(np.array(slices * (count // 25))), path
             )
-            fl.GLCMFeatures(None).fit_transform(slices[:1])
-            costs.append(
-                seconds(
-                    lambda path=path: fl.GLCMFeatures(None, memory=False).fit_transform(
-                        fl.read_images(path)
-                    )
-                )
-                / count
-            )
+            costs.append(min(seconds(read_and_measure, path) for _ in range(3)) / count)
     yield (
         "GLCM of a slice of a `.nii.gz`, 500 slices against 50",
         f"{costs[1] * 1e3:.1f} ms against {costs[0] * 1e3:.1f} ms",
@@ -203,9 +201,10 @@ def start_up():
 
 
 if __name__ == "__main__":
+    # A child inherits its parent's peak memory, so many_files runs before PyTorch is loaded.
     parts = [
         part
-        for part in (deeplab, many_files, volumes, two_jobs, search, start_up)
+        for part in (many_files, deeplab, volumes, two_jobs, search, start_up)
         if part.__name__ in sys.argv or len(sys.argv) == 1
     ]
     table = markdown(
