@@ -68,7 +68,7 @@ def plot_calibration(
     ax = _unit_square(ax, "Predicted probability", "Observed share", "Calibration by image")
     for name, is_member, scores in _against_the_rest(result, table):
         observed, predicted = calibration_curve(
-            is_member, scores.clip(0, 1), n_bins=5 if len(table) < 500 else 10
+            is_member, scores.clip(0, 1), n_bins=5 if len(table) < 500 else 10, strategy="uniform"
         )
         ax.plot(predicted, observed, marker="o", label=f" {name}")
     return _with_legend(ax)
