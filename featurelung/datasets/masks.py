@@ -141,8 +141,9 @@ def _whole_volume(images: list[LungImage], rows: list[int]) -> list[int] | None:
 def _write(path: Path, stack: np.ndarray, images: list[LungImage]) -> None:
     header = images[0].source.header
     if path.suffix == ".png":
-        is_one_picture = header.shape[0] == 1 and header.layout.axes[0] == 0
-        write_png(path, 255 * (header.layout.to_stored(stack) if is_one_picture else stack)[0])
+        write_png(
+            path, 255 * (header.layout.to_stored(stack) if header.is_one_picture else stack)[0]
+        )
         return
     from featurelung.io.medical import write_volume
 

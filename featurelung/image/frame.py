@@ -119,12 +119,7 @@ class Frame:
         masks = {}
         for region, source in sources.items():
             header, mask = self.origin.source.header, source.read()
-            if (
-                source.path
-                and source.header.grid is None
-                and header.shape[0] == 1
-                and header.layout.axes[0] == 0
-            ):
+            if source.path and source.header.grid is None and header.is_one_picture:
                 # A picture of a mask was drawn on the pixels as the file stores them.
                 mask = header.layout.to_standard(mask[None])[0]
             if mask.shape != header.shape[1:]:

@@ -61,6 +61,11 @@ class Header:
     layout: Layout = Layout()
     series: SeriesSlice | None = None
 
+    @property
+    def is_one_picture(self) -> bool:
+        """Whether the file is one stored plane, which a picture of a mask can overlay."""
+        return self.shape[0] == 1 and self.layout.axes[0] == 0
+
 
 def check_size(shape: tuple[int, ...]) -> None:
     """Refuse an empty image, or one past the limits."""

@@ -66,10 +66,9 @@ class Learner(Estimator):
 
         Without ids nothing is held out, since neighbouring slices would vouch for each other.
         """
-        is_held = np.zeros(len(labels), dtype=bool)
         if patients is None:
             self.validation_patients_ = np.array([], dtype=str)
-            return is_held
+            return np.zeros(len(labels), dtype=bool)
         if len(patients) != len(labels):
             raise ValueError(f"groups has {len(patients)} values for {len(labels)} images.")
         ids, counts, owner = class_counts(patients, labels)

@@ -8,7 +8,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import cv2
 import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -22,6 +21,7 @@ from featurelung.networks import runtime
 from featurelung.networks.augmentation import Example
 from featurelung.networks.framing import SIDE_MULTIPLE, VIEWS
 from featurelung.networks.learner import Learner
+from featurelung.segmentation.morphology import components, select
 
 SHIPPED = "shipped"
 
@@ -190,13 +190,12 @@ class NetworkSegmenter(TrainableSegmenter):
         least_peak = runtime.metadata(self.weights_).get("least_lung_peak")
         if least_peak is None:
             return logits
-        count, labels = cv2.connectedComponents((logits > 0).view(np.uint8))
-        is_kept = np.bincount(labels[logits > least_peak], minlength=count) > 0
-        is_kept[0] = True
+        labels, areas = components((logits > 0).view(np.uint8))
+        is_doubtful = (areas > 0) & (
+            np.bincount(labels[logits > least_peak], minlength=len(areas)) == 0
+        )
         return (
-            logits
-            if is_kept.all()
-            else np.where(is_kept.take(np.asarray(labels, np.intp)), logits, -logits)
+            np.where(select(labels, is_doubtful), -logits, logits) if is_doubtful.any() else logits
         )
 
     def _train(self, images: list[LungImage], groups: Any, start: bytes | None) -> bytes:
