@@ -5,13 +5,12 @@ import joblib
 import numpy as np
 import pytest
 import sklearn
-from helpers import ROOT, WITHOUT_EXTRAS, count_calls, run_python
+from helpers import WITHOUT_EXTRAS, count_calls, run_python
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 
 import featurelung as fl
-from featurelung._estimator import FORMAT_VERSION, restore
 from featurelung.io import files
 
 
@@ -151,23 +150,6 @@ def test_saved_models_name_no_private_module(phantoms):
         if isinstance(argument, str)
     }
     assert {word for word in words if word.startswith("featurelung")} == {"featurelung._estimator"}
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_models_of_every_format_still_open(version):
-    saved = joblib.load(ROOT / "tests" / "saved" / f"format{version}.joblib")
-    for name, model in saved["models"].items():
-        np.testing.assert_allclose(
-            model.predict_proba(saved["images"]),
-            saved["probabilities"][name],
-            atol=0.02,
-            err_msg=name,
-        )
-
-
-def test_a_newer_format_is_refused():
-    with pytest.raises(ValueError, match="Upgrade featurelung"):
-        restore("GLCMFeatures", FORMAT_VERSION + 1)
 
 
 def test_import_is_lazy():

@@ -1,0 +1,40 @@
+import pickle
+
+import joblib
+import numpy as np
+import pytest
+from helpers import ROOT
+
+import featurelung as fl
+from featurelung import _estimator
+from featurelung._estimator import FORMAT_VERSION, restore
+
+SAVED = ROOT / "tests" / "saved"
+FORMATS = range(1, FORMAT_VERSION + 1)
+
+
+@pytest.mark.parametrize("version", FORMATS)
+def test_models_of_every_format_still_open(version):
+    saved = joblib.load(SAVED / f"format{version}.joblib")
+    for name, model in saved["models"].items():
+        np.testing.assert_allclose(
+            model.predict_proba(saved["images"]),
+            saved["probabilities"][name],
+            atol=0.02,
+            err_msg=name,
+        )
+
+
+@pytest.mark.parametrize("version", FORMATS)
+def test_recipes_of_every_format_give_their_old_answers(version):
+    saved = joblib.load(SAVED / f"format{version}_recipes.joblib")
+    for name, model in saved["models"].items():
+        score = getattr(model, "predict_proba", None) or model.decision_function
+        np.testing.assert_allclose(
+            score(saved["images"]), saved["scores"][name], atol=0.02, err_msg=name
+        )
+
+
+def test_a_newer_format_is_refused():
+    with pytest.raises(ValueError, match="Upgrade featurelung"):
+        restore("GLCMFeatures", FORMAT_VERSION + 1)
