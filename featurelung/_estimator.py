@@ -19,6 +19,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 FORMAT_VERSION = 1
+_FORMAT_KEY = "_format_version"
 
 PATH = [str, os.PathLike]
 MEMORY = ["boolean", *PATH]
@@ -70,6 +71,21 @@ class PublicName:
         if is_ours and kind.__name__ in import_module("featurelung").__all__:
             return restore, (kind.__name__, FORMAT_VERSION), self.__getstate__()
         return super().__reduce_ex__(protocol)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # In the state too, where it also reaches the subclasses that users write.
+        state: Any = super().__getstate__() or {}
+        return {**state, _FORMAT_KEY: FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        for version in range(state.pop(_FORMAT_KEY, 1), FORMAT_VERSION):
+            state = self._upgrade(state, version)
+        vars(self).update(state)
+
+    def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        """Return a state that was saved in format `version` as the next format holds it."""
+        return state
 
 
 class Estimator(PublicName, BaseEstimator):

@@ -38,3 +38,20 @@ def test_recipes_of_every_format_give_their_old_answers(version):
 def test_a_newer_format_is_refused():
     with pytest.raises(ValueError, match="Upgrade featurelung"):
         restore("GLCMFeatures", FORMAT_VERSION + 1)
+
+
+class OwnFilter(fl.GaborFilter):
+    pass
+
+
+@pytest.mark.parametrize("kind", [fl.GaborFilter, OwnFilter])
+def test_a_state_passes_through_each_later_format(kind, monkeypatch):
+    def upgrade(self, state, version):
+        return state | {"angles": (*state["angles"], version)}
+
+    saved = pickle.dumps(kind(angles=(0,)))
+    monkeypatch.setattr(fl.GaborFilter, "_upgrade", upgrade)
+    assert pickle.loads(saved).angles == (0,)
+    monkeypatch.setattr(_estimator, "FORMAT_VERSION", FORMAT_VERSION + 2)
+    loaded = pickle.loads(saved)
+    assert vars(loaded) == kind(angles=(0, FORMAT_VERSION, FORMAT_VERSION + 1)).get_params()
