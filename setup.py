@@ -18,7 +18,7 @@ setup(
     packages=find_packages(include=["featurelung", "featurelung.*"]),
     package_data={
         "featurelung": ["py.typed", "*.pyi"],
-        "featurelung.evaluation": ["report.html"],
+        "featurelung.report": ["report.html"],
         "featurelung.segmentation": ["weights/*"],
     },
     install_requires=(HERE / "requirements.txt").read_text(encoding="utf-8").split(),
@@ -29,9 +29,7 @@ setup(
             "dask[distributed]",
             "import-linter",
             "mypy",
-            "nibabel",
             "playwright",
-            "pydicom",
             "pytest",
             "pytest-xdist",
             "ruff",

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import featurelung as fl
-from featurelung.image.cache import Memory
+from featurelung.execution.cache import Memory
 from featurelung.image.steps import ImageEstimator
 
 _BYTES = (0, 256)

@@ -177,7 +177,7 @@ def test_mask_pictures_meet_a_series_by_name(load, tmp_path):
         write_dicom(tmp_path / "ct" / f"{number}.dcm", np.zeros((8, 8)), z=-number)
         touch_images(tmp_path, f"named/{number}.png", f"other/m{number}.png")
     images = load("image,lung_mask\nct,named\n").images
-    assert [image._origin.annotations["lung"].path.stem for image in images] == ["3", "2", "1"]
+    assert [image._given.annotations["lung"].path.stem for image in images] == ["3", "2", "1"]
     with pytest.raises(ValueError, match="none to match it by"):
         load("image,lung_mask\nct,other\n")
 

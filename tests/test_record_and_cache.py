@@ -7,7 +7,7 @@ from helpers import count_calls
 from sklearn.pipeline import make_pipeline, make_union
 
 import featurelung as fl
-from featurelung.image import cache
+from featurelung.execution import cache
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (16, 16)).astype(np.uint8)
 

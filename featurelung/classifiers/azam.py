@@ -8,8 +8,8 @@ import numpy as np
 
 from featurelung._estimator import N_JOBS, SEQUENCE, integer, one_of, parameters, real
 from featurelung.classifiers.neural import NeuralClassifier
-from featurelung.image.frame import Frame
-from featurelung.image.parallel import map_images
+from featurelung.execution.parallel import map_images
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import as_images, patients_of
 from featurelung.image.region import Region, ValueRange
 from featurelung.image.steps import ImageEstimator
@@ -120,13 +120,13 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
         logits = map_images(self._image_logits, as_images(X), n_jobs=self.n_jobs)
         return np.array(logits, dtype=np.float64).reshape(-1, len(self.classes_))
 
-    def _image_logits(self, image: Frame) -> np.ndarray:
+    def _image_logits(self, image: LoadedImage) -> np.ndarray:
         return runtime.run(self.weights_["cnn"], self._picture(image)[None] * np.float32(1 / 255))
 
-    def _packed_picture(self, image: Frame) -> bytes:
+    def _packed_picture(self, image: LoadedImage) -> bytes:
         return pack_picture(self._picture(image))
 
-    def _picture(self, image: Frame) -> np.ndarray:
+    def _picture(self, image: LoadedImage) -> np.ndarray:
         with blaming(image.label, type(self).__name__):
             check_units(image, self.units_)
             return Region(image, self.region).picture(

@@ -175,4 +175,4 @@ def _run(name: str, *, jobs: int, **options: Any) -> None:
         sys.exit(1)
 
 
-_MODULES = {"train": "study", "evaluate": "study"}
+_MODULES = {"evaluate": "train"}

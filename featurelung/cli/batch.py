@@ -18,10 +18,10 @@ from featurelung.datasets.dataset import Dataset, load_dataset
 from featurelung.datasets.scans import find_scans
 from featurelung.evaluation.cohort import shows_lung
 from featurelung.evaluation.pipelines import parts_of, segmented, steps_of
+from featurelung.execution.parallel import map_images
 from featurelung.features.base import Extractor
 from featurelung.features.union import ExtractorUnion
-from featurelung.image.frame import Frame
-from featurelung.image.parallel import map_images
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage
 from featurelung.image.steps import ImageEstimator
 from featurelung.io.errors import ImageError, blaming
@@ -68,7 +68,7 @@ class Batch:
         ]
 
     def attempt(
-        self, function: Callable[[Frame], _Result], images: list[LungImage]
+        self, function: Callable[[LoadedImage], _Result], images: list[LungImage]
     ) -> list[_Result | ImageError]:
         """Return each image's result or error; stop if there is no result at all."""
         results = map_images(
@@ -142,14 +142,16 @@ def set_resources(model: Any, *, jobs: int | None) -> None:
             )
 
 
-def _result_or_error(function: Callable[[Frame], _Result], image: Frame) -> _Result | ImageError:
+def _result_or_error(
+    function: Callable[[LoadedImage], _Result], image: LoadedImage
+) -> _Result | ImageError:
     try:
         return function(image)
     except ImageError as error:
         return error.with_traceback(None)  # The traceback would keep the pixels alive.
 
 
-def _screen(extractors: list[Extractor], image: Frame) -> bool:
+def _screen(extractors: list[Extractor], image: LoadedImage) -> bool:
     for extractor in extractors:
         with blaming(image.label, type(extractor).__name__):
             extractor._check_image(image)

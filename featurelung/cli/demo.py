@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 import featurelung as fl
 from featurelung.cli.batch import Batch
 from featurelung.cli.output import results, write_csv
-from featurelung.cli.study import REPORTS, save_model, write_reports
+from featurelung.cli.train import REPORTS, save_model, write_reports
 from featurelung.io.pictures import write_png
 
 

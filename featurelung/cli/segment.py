@@ -12,10 +12,10 @@ import pandas as pd
 from featurelung.cli.batch import Batch
 from featurelung.cli.output import results, write_csv
 from featurelung.datasets.masks import group_by_scan, scan_stems, write_masks
-from featurelung.evaluation.overlay import montage, overlay
-from featurelung.image.frame import Frame
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage
 from featurelung.io.pictures import write_png
+from featurelung.report.overlay import montage, overlay
 from featurelung.segmentation.deeplab import DeepLabSegmenter
 from featurelung.segmentation.unet import UNetSegmenter
 
@@ -69,7 +69,7 @@ def _earlier_results(out: Path) -> set[Path]:
     return {path for pattern in patterns for path in out.glob(pattern)}
 
 
-def _areas(image: Frame) -> dict[str, int]:
+def _areas(image: LoadedImage) -> dict[str, int]:
     return {region: int(np.count_nonzero(mask)) for region, mask in image.masks.items()}
 
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from featurelung.execution.cache import pack_masks, unpack_masks
+from featurelung.execution.parallel import map_images
 from featurelung.image.arrays import resize_mask
-from featurelung.image.cache import pack_masks, unpack_masks
-from featurelung.image.frame import Frame
-from featurelung.image.parallel import map_images
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage, as_images
 from featurelung.io.atomic import written_whole
 from featurelung.io.errors import ImageError
@@ -110,10 +110,10 @@ def slice_suffix(image: LungImage) -> str:
     return "_" + _ENDING.sub("", image.name) if image.source.series else ""
 
 
-def _packed_masks(regions: Sequence[str] | None, image: Frame) -> bytes:
+def _packed_masks(regions: Sequence[str] | None, image: LoadedImage) -> bytes:
     masks = {region: image.mask(region) for region in regions or image.masks or ["lung"]}
     # After a Resampler, the masks go back to the source's grid.
-    shape = image.origin.source.header.shape[1:]
+    shape = image.given.source.header.shape[1:]
     return pack_masks({region: resize_mask(mask, shape) for region, mask in masks.items()})
 
 

@@ -23,7 +23,7 @@ Scan = list[FileSource]
 
 
 @dataclass
-class Findings:
+class FolderContents:
     """The scans under a path, and what was there besides."""
 
     scans: list[Scan] = field(default_factory=list)
@@ -71,12 +71,12 @@ def read_sources(path: Path, series: str | None = None, on_error: OnError | None
     return [source for scan in found.scans for source in scan]
 
 
-def find_scans(path: Path, on_error: OnError | None = None) -> Findings:
+def find_scans(path: Path, on_error: OnError | None = None) -> FolderContents:
     """Find every scan in a file or under a folder. `on_error` gets the unreadable files."""
     path = path.expanduser().absolute()
     if not path.is_dir():
-        return Findings([_slices(path)])
-    found = Findings()
+        return FolderContents([_slices(path)])
+    found = FolderContents()
     members: dict[tuple[Path, str], list[tuple[SeriesSlice, Path]]] = {}
     for file in visible_files(path):
         try:

@@ -13,8 +13,8 @@ from featurelung.datasets.scans import listing
 from featurelung.evaluation.holdout import required_patients
 from featurelung.evaluation.pipelines import segmented
 from featurelung.evaluation.similarity import group_similar
-from featurelung.image.frame import Frame
-from featurelung.image.parallel import map_images
+from featurelung.execution.parallel import map_images
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -142,7 +142,7 @@ class Cohort:
 TEST_SPLIT = "test split"
 
 
-def shows_lung(image: Frame) -> bool:
+def shows_lung(image: LoadedImage) -> bool:
     """Tell whether the lung mask has any pixel. Without a mask, we assume so."""
     return "lung" not in image.masks or bool(image.masks["lung"].any())
 

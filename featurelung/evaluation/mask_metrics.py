@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 
 from featurelung.evaluation.metrics import binary_rates, defined_mean, ratio
+from featurelung.execution.parallel import map_images
 from featurelung.image.arrays import boundary
-from featurelung.image.frame import Frame
-from featurelung.image.parallel import map_images
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage, patients_of
 from featurelung.io.errors import ImageError
 
@@ -89,7 +89,7 @@ def _dice(tallies: np.ndarray) -> float:
     return ratio(2 * tp, 2 * tp + fp + fn, 1.0)
 
 
-def _tally_record(region: str, image: Frame) -> list[float]:
+def _tally_record(region: str, image: LoadedImage) -> list[float]:
     if region not in image.annotations:
         raise ImageError(image.label, f"has no {region!r} annotation to compare with. Leave it out")
     return _tally(image.annotations[region], image.mask(region))

@@ -133,7 +133,7 @@ class Evaluation:
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one self-contained page."""
-        from featurelung.evaluation.report import render
+        from featurelung.report.page import render
 
         _write_text(path, render(self))
 

@@ -11,9 +11,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from featurelung.datasets.masks import group_by_scan
+from featurelung.execution.parallel import map_images
 from featurelung.image.arrays import resize
-from featurelung.image.frame import Frame
-from featurelung.image.parallel import map_images
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import as_images
 
 _SIDE = 32
@@ -67,5 +67,5 @@ def similar_pairs(
         yield start + rows[rows < columns], start + columns[rows < columns]
 
 
-def _signature_of(image: Frame) -> np.ndarray:
+def _signature_of(image: LoadedImage) -> np.ndarray:
     return signature(image.pixels)

@@ -10,7 +10,7 @@ import xxhash
 
 from featurelung.evaluation.similarity import signature
 from featurelung.image.arrays import disc, resize
-from featurelung.image.frame import Frame
+from featurelung.image.loaded import LoadedImage
 
 _WORKING_SIDE = 128
 _MOST_LUNG, _MOST_PARTS = 0.8, 12
@@ -28,9 +28,9 @@ class Survey:
     mask_fault: str | None = None
 
 
-def survey(image: Frame) -> Survey:
+def survey(image: LoadedImage) -> Survey:
     """Look at one segmented image."""
-    pixels = Frame(image.origin).pixels.astype(np.float32)
+    pixels = LoadedImage(image.given).pixels.astype(np.float32)
     small = resize(pixels, (_WORKING_SIDE, _WORKING_SIDE))
     facts = xxhash.xxh3_128_hexdigest(pixels.data), pixels.shape, signature(small), thumbnail(small)
     if "lung" not in image.masks:

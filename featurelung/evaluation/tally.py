@@ -24,7 +24,7 @@ from featurelung.evaluation.scoring import (
     summarise,
 )
 from featurelung.evaluation.survey import Survey, survey
-from featurelung.image.parallel import map_images
+from featurelung.execution.parallel import map_images
 
 
 @dataclass

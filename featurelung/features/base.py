@@ -13,9 +13,9 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import MEMORY, N_JOBS, SEQUENCE, integer, one_of, parameters
-from featurelung.image.cache import Memory, fingerprint, hash_text, store_for
-from featurelung.image.frame import Frame
-from featurelung.image.parallel import map_batches
+from featurelung.execution.cache import Memory, fingerprint, hash_text, store_for
+from featurelung.execution.parallel import map_batches
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import as_images
 from featurelung.image.region import Region, ValueRange
 from featurelung.image.steps import ImageEstimator
@@ -99,7 +99,7 @@ class Extractor(TransformerMixin, ImageEstimator):
     def _batch_size(self) -> int:
         return 1
 
-    def _check_image(self, image: Frame) -> None:
+    def _check_image(self, image: LoadedImage) -> None:
         """Refuse an image that cannot be measured, even where its mask is empty."""
         check_units(image, self.units_)
 
@@ -149,7 +149,7 @@ def extract(
     return table
 
 
-_Regions = dict[tuple[Frame, str | None], Region]
+_Regions = dict[tuple[LoadedImage, str | None], Region]
 
 
 class _Columns:
@@ -162,7 +162,7 @@ class _Columns:
         self.width = len(extractor.get_feature_names_out())
         self.fingerprint = fingerprint(extractor) if extractor.memory else None
 
-    def rows(self, frames: list[Frame], regions: _Regions) -> Sequence[np.ndarray]:
+    def rows(self, frames: list[LoadedImage], regions: _Regions) -> Sequence[np.ndarray]:
         store = store_for(self.extractor.memory, "rows")
         with blaming(frames[0].label, self.step):
             if store is None:
@@ -175,7 +175,7 @@ class _Columns:
             )
         return [np.frombuffer(row) for row in packed]
 
-    def _compute(self, frames: list[Frame], regions: _Regions) -> np.ndarray:
+    def _compute(self, frames: list[LoadedImage], regions: _Regions) -> np.ndarray:
         extractor = self.extractor
         found = {}
         for row, frame in enumerate(frames):
@@ -198,7 +198,7 @@ class _Columns:
         return rows
 
 
-def _rows(blocks: list[_Columns], frames: list[Frame]) -> list[np.ndarray]:
+def _rows(blocks: list[_Columns], frames: list[LoadedImage]) -> list[np.ndarray]:
     regions: _Regions = {}
     return [
         np.concatenate(parts)

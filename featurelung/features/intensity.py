@@ -7,7 +7,7 @@ import numpy as np
 from featurelung._estimator import parameters
 from featurelung.features.base import LevelExtractor
 from featurelung.features.matrices import entropy
-from featurelung.image.frame import Frame
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.region import Region
 
 _STATISTICS = (
@@ -70,7 +70,7 @@ class IntensityFeatures(LevelExtractor):
             *(_DENSITOMETRY if self.densitometry else ()),
         ]
 
-    def _check_image(self, image: Frame) -> None:
+    def _check_image(self, image: LoadedImage) -> None:
         super()._check_image(image)
         if self.densitometry and (image.units != "hu" or image.is_estimated):
             has = "estimated HU" if image.is_estimated else "grey levels"

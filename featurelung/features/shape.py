@@ -11,7 +11,7 @@ import numpy as np
 
 from featurelung._estimator import SEQUENCE, one_of, parameters
 from featurelung.features.base import Extractor
-from featurelung.image.frame import Frame
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.region import Region
 from featurelung.io.header import Spacing
 
@@ -50,7 +50,7 @@ class ShapeFeatures(Extractor):
     def _names(self) -> list[str]:
         return [name + _MILLIMETRES.get(name, "") * self.millimetres for name in self._chosen()]
 
-    def _check_image(self, image: Frame) -> None:
+    def _check_image(self, image: LoadedImage) -> None:
         super()._check_image(image)
         if self.millimetres and image.spacing is None:
             raise ValueError(

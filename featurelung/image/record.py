@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from featurelung.image.frame import Frame, Masks, Origin, StepFrame
+from featurelung.image.loaded import ImageInput, LoadedImage, Masks, ProcessedImage
 from featurelung.image.sources import Source, as_source
 from featurelung.io.header import Spacing
 from featurelung.io.pictures import has_colour_axis
@@ -44,7 +44,7 @@ class LungImage:
     """
 
     # No __array__, __len__ or __getitem__: scikit-learn would unpack the record.
-    __slots__ = ("_origin", "_steps")
+    __slots__ = ("_given", "_steps")
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class LungImage:
         if units not in (None, "hu", "grey"):
             raise ValueError(f"units must be 'hu', 'grey' or None. Got {units!r} instead.")
         self._steps: tuple[ImageStep, ...] = ()
-        self._origin = Origin(
+        self._given = ImageInput(
             as_source(source),
             _sources(masks, "masks"),
             _sources(annotations, "annotations"),
@@ -68,11 +68,11 @@ class LungImage:
             None if patient is None else str(patient),
         )
 
-    def load(self) -> Frame:
+    def load(self) -> LoadedImage:
         """Return the image with the same attributes, each computed once and then kept."""
-        frame = Frame(self._origin)
+        frame = LoadedImage(self._given)
         for step in self._steps:
-            frame = StepFrame(frame, step)
+            frame = ProcessedImage(frame, step)
         return frame
 
     @property
@@ -114,13 +114,13 @@ class LungImage:
     def patient(self) -> str | None:
         """The patient's id, if known."""
         return (
-            self._origin.patient if self._origin.patient is not None else self.source.header.patient
+            self._given.patient if self._given.patient is not None else self.source.header.patient
         )
 
     @property
     def source(self) -> Source:
         """Where the pixels come from; `.path` and `.index` are `None` where they do not apply."""
-        return self._origin.source
+        return self._given.source
 
     @property
     def name(self) -> str:
@@ -136,17 +136,17 @@ class LungImage:
     @property
     def annotated_regions(self) -> tuple[str, ...]:
         """The names in `annotations`, without reading them."""
-        return tuple(self._origin.annotations)
+        return tuple(self._given.annotations)
 
     def with_patient(self, patient: str | None) -> LungImage:
         """Return the same image with another patient id."""
         twin = copy.copy(self)
-        twin._origin = replace(self._origin, patient=patient)
+        twin._given = replace(self._given, patient=patient)
         return twin
 
     def _after(self, step: ImageStep) -> LungImage:
         twin = object.__new__(LungImage)
-        twin._origin, twin._steps = self._origin, (*self._steps, step)
+        twin._given, twin._steps = self._given, (*self._steps, step)
         return twin
 
     def __repr__(self) -> str:

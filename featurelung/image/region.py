@@ -9,7 +9,7 @@ import numpy as np
 
 from featurelung._jit import kernel
 from featurelung.image.arrays import bounding_box, resize, to_unit_range
-from featurelung.image.frame import Frame, once
+from featurelung.image.loaded import LoadedImage, once
 
 HU_RANGE = (-1000.0, 400.0)
 
@@ -21,13 +21,13 @@ class Region:
 
     Attributes
     ----------
-    image : Frame
+    image : LoadedImage
         The whole image.
     box : (slice, slice)
     mask : boolean array
     """
 
-    def __init__(self, image: Frame, name: str | None) -> None:
+    def __init__(self, image: LoadedImage, name: str | None) -> None:
         self.image = image
         whole = image.mask(name)
         self.box = bounding_box(whole)

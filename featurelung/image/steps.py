@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import Tags, TransformerTags
 
 from featurelung._estimator import MEMORY, Estimator, parameters
-from featurelung.image.cache import (
+from featurelung.execution.cache import (
     BUDGETS,
     Memory,
     ProcessStore,
@@ -19,7 +19,7 @@ from featurelung.image.cache import (
     store_for,
     unpack_masks,
 )
-from featurelung.image.frame import Frame, Masks
+from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import LungImage, as_images
 from featurelung.io.header import Spacing
 
@@ -84,25 +84,25 @@ class ImageStep(ImageEstimator):
         """Return the step as it is now, out of reach of a later `fit` or `set_params`."""
         return copy.deepcopy(self)
 
-    def _pixels(self, image: Frame) -> np.ndarray:
+    def _pixels(self, image: LoadedImage) -> np.ndarray:
         return image.pixels
 
-    def _masks(self, image: Frame) -> Masks:
+    def _masks(self, image: LoadedImage) -> Masks:
         return image.masks
 
-    def _annotations(self, image: Frame) -> Masks:
+    def _annotations(self, image: LoadedImage) -> Masks:
         return image.annotations
 
-    def _units(self, image: Frame) -> str:
+    def _units(self, image: LoadedImage) -> str:
         return image.units
 
-    def _is_estimated(self, image: Frame) -> bool:
+    def _is_estimated(self, image: LoadedImage) -> bool:
         return image.is_estimated
 
-    def _spacing(self, image: Frame) -> Spacing | None:
+    def _spacing(self, image: LoadedImage) -> Spacing | None:
         return image.spacing
 
-    def _rgb(self, image: Frame) -> np.ndarray | None:
+    def _rgb(self, image: LoadedImage) -> np.ndarray | None:
         return image.rgb
 
 
@@ -113,7 +113,7 @@ class Filter(ImageStep):
         """Return new pixels for float32 ones, which must not be modified."""
         raise NotImplementedError
 
-    def _pixels(self, image: Frame) -> np.ndarray:
+    def _pixels(self, image: LoadedImage) -> np.ndarray:
         return self._filter(np.asarray(image.pixels, dtype=np.float32))
 
 
@@ -125,7 +125,7 @@ class Segmenter(ImageStep):
 
     _parameter_constraints = {"memory": MEMORY}
 
-    def _segment(self, image: Frame) -> Masks:
+    def _segment(self, image: LoadedImage) -> Masks:
         raise NotImplementedError
 
     def _snapshot(self) -> Self:
@@ -137,7 +137,7 @@ class Segmenter(ImageStep):
         """Even with memory=False, the extractors of a union share one call's masks."""
         self._batch_store = ProcessStore(BUDGETS["masks"])
 
-    def _masks(self, image: Frame) -> Masks:
+    def _masks(self, image: LoadedImage) -> Masks:
         store = store_for(self.memory, "masks") or self._batch_store
         key = hash_text(image.key, self._applied_as)
         (packed,) = store.remember([key], lambda _: [pack_masks(self._segment(image))])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from featurelung.image.frame import Frame
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage
 from featurelung.io.errors import ImageError, blaming
 
@@ -23,7 +23,7 @@ def common_units(images: Sequence[LungImage], step: str) -> str:
     return str(units)
 
 
-def check_units(image: Frame, fitted: str) -> None:
+def check_units(image: LoadedImage, fitted: str) -> None:
     """Refuse an image on another scale."""
     if image.units != fitted:
         raise ImageError(

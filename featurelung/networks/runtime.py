@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from featurelung.image.parallel import threads_allowed
+from featurelung.execution.parallel import threads_allowed
 
 METADATA_KEY = "featurelung"
 

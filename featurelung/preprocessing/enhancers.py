@@ -11,8 +11,8 @@ from scipy.ndimage import gaussian_filter
 
 from featurelung._estimator import POSITIVE, integer, parameters, real
 from featurelung.image.arrays import boundary, cluster_levels, to_unit_range
-from featurelung.image.frame import Frame
 from featurelung.image.hounsfield import LUNG_WINDOW
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.steps import ImageStep
 
 # ImageJ's Fire colours, at every eighth grey level.
@@ -38,7 +38,7 @@ class _Enhancer(ImageStep):
         """Enhance grey levels from 0 to 255, with statistics from a mask that is not empty."""
         raise NotImplementedError
 
-    def _enhanced(self, image: Frame, channels: tuple[int, ...] = ()) -> np.ndarray:
+    def _enhanced(self, image: LoadedImage, channels: tuple[int, ...] = ()) -> np.ndarray:
         mask = image.mask(self.region)
         if not mask.any():
             return np.zeros(mask.shape + channels, np.float32)
@@ -46,18 +46,18 @@ class _Enhancer(ImageStep):
 
 
 class _GreyEnhancer(_Enhancer):
-    def _pixels(self, image: Frame) -> np.ndarray:
+    def _pixels(self, image: LoadedImage) -> np.ndarray:
         return self._enhanced(image)
 
-    def _units(self, image: Frame) -> str:
+    def _units(self, image: LoadedImage) -> str:
         return "grey"
 
-    def _rgb(self, image: Frame) -> None:
+    def _rgb(self, image: LoadedImage) -> None:
         return None
 
 
 class _ColourEnhancer(_Enhancer):
-    def _rgb(self, image: Frame) -> np.ndarray:
+    def _rgb(self, image: LoadedImage) -> np.ndarray:
         return self._enhanced(image, (3,)).astype(np.uint8) * image.mask(self.region)[..., None]
 
 
@@ -167,7 +167,7 @@ class ColorCodingEnhancer(_ColourEnhancer):
         return rgb
 
 
-def _grey_levels(image: Frame) -> np.ndarray:
+def _grey_levels(image: LoadedImage) -> np.ndarray:
     """Return 0..255: the lung window for HU, and 0..1 or deeper grey scaled to eight bits."""
     if image.units == "hu":
         return 255 * to_unit_range(image.pixels, *LUNG_WINDOW)

@@ -9,8 +9,8 @@ import numpy as np
 
 from featurelung._estimator import SEQUENCE, parameters, real
 from featurelung.image.arrays import to_unit_range
-from featurelung.image.frame import Frame
 from featurelung.image.hounsfield import AIR, LUNG_WINDOW, as_hounsfield
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.steps import ImageStep
 
 
@@ -24,16 +24,16 @@ class HounsfieldCalibrator(ImageStep):
     lungs.
     """
 
-    def _pixels(self, image: Frame) -> np.ndarray:
+    def _pixels(self, image: LoadedImage) -> np.ndarray:
         if image.units == "hu":
             return image.pixels
         estimate = as_hounsfield(image.pixels, image.units)
         return np.maximum(estimate, _FLOOR, out=estimate)
 
-    def _units(self, image: Frame) -> str:
+    def _units(self, image: LoadedImage) -> str:
         return "hu"
 
-    def _is_estimated(self, image: Frame) -> bool:
+    def _is_estimated(self, image: LoadedImage) -> bool:
         return image.is_estimated or image.units != "hu"
 
 
@@ -64,13 +64,13 @@ class IntensityWindow(ImageStep):
         self._check_range("percentiles")
         self._check_each("percentiles", real(0, 100, "both"), length=2)
 
-    def _pixels(self, image: Frame) -> np.ndarray:
+    def _pixels(self, image: LoadedImage) -> np.ndarray:
         low, high = self.window if image.units == "hu" else self._grey_window(image.pixels)
         scaled = to_unit_range(image.pixels, low, high)
         scaled *= 255
         return scaled
 
-    def _units(self, image: Frame) -> str:
+    def _units(self, image: LoadedImage) -> str:
         return "grey"
 
     def _grey_window(self, pixels: np.ndarray) -> tuple[float, float]:

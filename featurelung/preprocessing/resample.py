@@ -8,7 +8,7 @@ import numpy as np
 
 from featurelung._estimator import POSITIVE, SEQUENCE, integer, parameters
 from featurelung.image.arrays import resize, resize_mask
-from featurelung.image.frame import Frame, Masks
+from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import as_spacing
 from featurelung.image.steps import ImageStep
 from featurelung.io.header import MAX_SIDE, Spacing, check_size
@@ -45,7 +45,7 @@ class Resampler(ImageStep):
         elif isinstance(self.size, Sequence):
             self._check_each("size", integer(1, MAX_SIDE), length=2)
 
-    def _shape(self, image: Frame) -> tuple[int, int]:
+    def _shape(self, image: LoadedImage) -> tuple[int, int]:
         if self.size is not None:
             sides = np.broadcast_to(self.size, 2)
         elif image.spacing is None:
@@ -58,21 +58,21 @@ class Resampler(ImageStep):
         check_size((1, height, width))
         return height, width
 
-    def _pixels(self, image: Frame) -> np.ndarray:
+    def _pixels(self, image: LoadedImage) -> np.ndarray:
         return resize(np.asarray(image.pixels, dtype=np.float32), self._shape(image))
 
-    def _masks(self, image: Frame) -> Masks:
+    def _masks(self, image: LoadedImage) -> Masks:
         return {name: resize_mask(mask, self._shape(image)) for name, mask in image.masks.items()}
 
-    def _annotations(self, image: Frame) -> Masks:
+    def _annotations(self, image: LoadedImage) -> Masks:
         return {
             name: resize_mask(mask, self._shape(image)) for name, mask in image.annotations.items()
         }
 
-    def _rgb(self, image: Frame) -> np.ndarray | None:
+    def _rgb(self, image: LoadedImage) -> np.ndarray | None:
         return None if image.rgb is None else resize(image.rgb, self._shape(image))
 
-    def _spacing(self, image: Frame) -> Spacing | None:
+    def _spacing(self, image: LoadedImage) -> Spacing | None:
         if image.spacing is None:
             return None
         return as_spacing(np.multiply(image.spacing, image.pixels.shape) / self._shape(image))

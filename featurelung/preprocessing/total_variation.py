@@ -6,8 +6,8 @@ import numpy as np
 
 from featurelung._estimator import POSITIVE, parameters
 from featurelung.image.arrays import denoise_total_variation
-from featurelung.image.frame import Frame
 from featurelung.image.hounsfield import LUNG_WINDOW
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.steps import ImageStep
 
 
@@ -26,7 +26,7 @@ class TotalVariationFilter(ImageStep):
 
     _parameter_constraints = {"weight": [POSITIVE]}
 
-    def _pixels(self, image: Frame) -> np.ndarray:
+    def _pixels(self, image: LoadedImage) -> np.ndarray:
         pixels = np.asarray(image.pixels, dtype=np.float32)
         scale = float(np.ptp(LUNG_WINDOW if image.units == "hu" else pixels))
         return denoise_total_variation(pixels, self.weight * scale)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import field
 
 from featurelung._estimator import parameters
-from featurelung.image.frame import Frame, Masks
+from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.steps import ImageStep
 
 
@@ -26,7 +26,7 @@ class AnnotatedMask(ImageStep):
     _parameter_constraints = {"region": [str]}
     _reads_annotations = True
 
-    def _masks(self, image: Frame) -> Masks:
+    def _masks(self, image: LoadedImage) -> Masks:
         if self.region not in image.annotations:
             raise ValueError(
                 f"has no {self.region!r} annotation. Fill in its {self.region}_mask cell in the "

@@ -13,8 +13,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import PATH, POSITIVE, SEQUENCE, integer, one_of, parameters
-from featurelung.image.frame import Frame, Masks
-from featurelung.image.parallel import map_images
+from featurelung.execution.parallel import map_images
+from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import LungImage, as_images, patients_of
 from featurelung.image.steps import Segmenter
 from featurelung.networks import runtime
@@ -163,7 +163,7 @@ class NetworkSegmenter(TrainableSegmenter):
                 )
         return stored
 
-    def _segment(self, image: Frame) -> Masks:
+    def _segment(self, image: LoadedImage) -> Masks:
         fixed_height, fixed_width = runtime.input_shape(self.weights_)[2:]
         size = (
             (fixed_height, fixed_width)
@@ -244,6 +244,6 @@ def read_model(path: Path) -> bytes:
     return model
 
 
-def _example(modality: str, size: int, image: Frame) -> Example:
+def _example(modality: str, size: int, image: LoadedImage) -> Example:
     view = VIEWS[modality](image.pixels, image.units, size)
-    return Example.of(view, dict(image.annotations), image.origin.patient)
+    return Example.of(view, dict(image.annotations), image.given.patient)

@@ -7,7 +7,7 @@ import numpy as np
 
 from featurelung._estimator import integer, parameters, real
 from featurelung.image.arrays import denoise_total_variation, disc, to_unit_range
-from featurelung.image.frame import Frame, Masks
+from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.steps import Segmenter
 from featurelung.networks.framing import ct_view
 from featurelung.segmentation.morphology import enclosed_air, fill_holes, otsu, to_source
@@ -36,7 +36,7 @@ class OtsuLungMask(Segmenter):
 
     _parameter_constraints = {"weight": [real(0)], "erosion": [integer(0, 100)]}
 
-    def _segment(self, image: Frame) -> Masks:
+    def _segment(self, image: LoadedImage) -> Masks:
         view = ct_view(image.pixels, image.units, _SIZE)
         smooth = denoise_total_variation(view.pixels, self.weight) if self.weight else view.pixels
         # The body fills the view, so a mean above this would black out fat as well.

@@ -12,9 +12,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import one_of, parameters, real
+from featurelung.execution.parallel import map_images
 from featurelung.image.arrays import disc
-from featurelung.image.frame import Frame, Masks
-from featurelung.image.parallel import map_images
+from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import LungImage
 from featurelung.io.atomic import written_whole
 from featurelung.networks import runtime
@@ -96,7 +96,7 @@ class ThreeStageLungMask(TrainableSegmenter):
             )
         return {name: shipped(f"three_stage_{name}") for name in _NETWORKS}
 
-    def _segment(self, image: Frame) -> Masks:
+    def _segment(self, image: LoadedImage) -> Masks:
         view = ct_view(image.pixels, image.units, inputs.SIZE)
         pixels = view.pixels
         if self.gate and not self._says_yes("gate", inputs.silhouette(otsu(pixels)), _GATE_DOUBT):

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from featurelung.image.arrays import boundary, cluster_levels, resize
-from featurelung.image.frame import Frame
+from featurelung.image.loaded import LoadedImage
 from featurelung.networks.framing import ct_view
 from featurelung.networks.inputs import pack_picture
 from featurelung.segmentation.morphology import components, enclosed_air, fill_holes, otsu
@@ -54,7 +54,7 @@ def parts_in_context(
         yield part, silhouette(np.maximum(part, np.float32(0.3) * bright))
 
 
-def lessons(training_data: str, seed: int, image: Frame) -> Lessons:
+def lessons(training_data: str, seed: int, image: LoadedImage) -> Lessons:
     """Return one annotated slice's packed inputs and labels for each network."""
     view = ct_view(image.pixels, image.units, SIZE)
     lung = view.project(image.annotations["lung"]) > 0.5

@@ -8,7 +8,7 @@ import numpy as np
 from featurelung._estimator import integer, parameters, real
 from featurelung._jit import kernel
 from featurelung.image.arrays import disc, to_unit_range
-from featurelung.image.frame import Frame, Masks
+from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.steps import Segmenter
 from featurelung.networks.framing import CT_WINDOW, ct_view
 from featurelung.segmentation.morphology import (
@@ -52,7 +52,7 @@ class WatershedLungMask(Segmenter):
         "radius": [integer(0, 32)],
     }
 
-    def _segment(self, image: Frame) -> Masks:
+    def _segment(self, image: LoadedImage) -> Masks:
         size = min(_SIZE, max(_SIZE // 2, *image.pixels.shape))
         reach, closing = (disc(round(length * size / _SIZE)) for length in (_REACH, self.radius))
         view = ct_view(image.pixels, image.units, size)

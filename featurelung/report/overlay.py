@@ -6,15 +6,15 @@ import cv2
 import numpy as np
 
 from featurelung.image.arrays import boundary, resize, resize_mask, to_unit_range
-from featurelung.image.frame import Frame
 from featurelung.image.hounsfield import LUNG_WINDOW
+from featurelung.image.loaded import LoadedImage
 
 # Blue and orange stay apart for colour-blind readers.
 _COLOURS = {"lung": (60, 170, 255), "lesion": (255, 150, 0)}
 _OTHER_COLOUR = (0, 200, 140)
 
 
-def overlay(image: Frame, longer_side: int = 512) -> np.ndarray:
+def overlay(image: LoadedImage, longer_side: int = 512) -> np.ndarray:
     """Return RGB bytes of the image, with each mask outlined."""
     low, high = (
         LUNG_WINDOW

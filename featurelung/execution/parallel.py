@@ -8,23 +8,32 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 import cv2
 from joblib import cpu_count, effective_n_jobs
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
-from featurelung.image.frame import Frame
-from featurelung.image.record import LungImage
-
 _Result = TypeVar("_Result")
+_Loaded = TypeVar("_Loaded", covariant=True)
 
 _THREAD_CHUNK = 16
 # More threads than this do not speed up one image.
 _MOST_THREADS = 4
 
 _is_one_job: ContextVar[bool] = ContextVar("is_one_job", default=False)
+
+
+class Loadable(Protocol[_Loaded]):
+    """A lazy image."""
+
+    @property
+    def source(self) -> Any:
+        """Where its pixels come from."""
+
+    def load(self) -> _Loaded:
+        """Return the form that computes."""
 
 
 def threads_allowed() -> int:
@@ -37,8 +46,8 @@ def threads_allowed() -> int:
 
 
 def map_images(
-    function: Callable[[Frame], _Result],
-    images: Sequence[LungImage],
+    function: Callable[[_Loaded], _Result],
+    images: Sequence[Loadable[_Loaded]],
     *,
     n_jobs: int | None = None,
     progress: str | None = None,
@@ -49,15 +58,15 @@ def map_images(
 
 
 def map_batches(
-    function: Callable[[list[Frame]], Iterable[_Result]],
-    images: Sequence[LungImage],
+    function: Callable[[list[_Loaded]], Iterable[_Result]],
+    images: Sequence[Loadable[_Loaded]],
     *,
     batch_size: int = 1,
     n_jobs: int | None = None,
     progress: str | None = None,
     shuffle: bool = False,
 ) -> Iterator[tuple[int, _Result]]:
-    """Yield each image's position and result; `function` maps a few frames to their results.
+    """Yield each image's position and result; `function` maps a few images to their results.
 
     `shuffle` keeps processes that share a cache folder from queueing behind each other.
     """
@@ -92,7 +101,7 @@ def map_batches(
         yield from zip(chunk, results, strict=True)
 
 
-def _reading_order(images: Sequence[LungImage], shuffle: bool) -> list[int]:
+def _reading_order(images: Sequence[Loadable[_Loaded]], shuffle: bool) -> list[int]:
     """Keep the slices of a volume together, so that it is decompressed once."""
     by_file: dict[object, list[int]] = {}
     for position, image in enumerate(images):
@@ -104,8 +113,8 @@ def _reading_order(images: Sequence[LungImage], shuffle: bool) -> list[int]:
 
 
 def _run_chunk(
-    function: Callable[[list[Frame]], Iterable[_Result]],
-    images: list[LungImage],
+    function: Callable[[list[_Loaded]], Iterable[_Result]],
+    images: list[Loadable[_Loaded]],
     batch_size: int,
     is_one_job: bool,
     caller: int,
@@ -122,5 +131,5 @@ def _run_chunk(
         _is_one_job.reset(token)
 
 
-def _each(function: Callable[[Frame], _Result], frames: list[Frame]) -> list[_Result]:
-    return [function(frame) for frame in frames]
+def _each(function: Callable[[_Loaded], _Result], images: list[_Loaded]) -> list[_Result]:
+    return [function(image) for image in images]

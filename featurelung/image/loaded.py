@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from featurelung._version import __version__
-from featurelung.image.cache import hash_text
+from featurelung.execution.cache import hash_text
 from featurelung.image.sources import Source
 from featurelung.io.errors import ImageError, blaming
 from featurelung.io.header import Spacing
@@ -46,7 +46,7 @@ class once(Generic[_Value]):
 
 
 @dataclass(frozen=True)
-class Origin:
+class ImageInput:
     """An image as it was given. `None` leaves a fact to the file."""
 
     source: Source
@@ -57,28 +57,28 @@ class Origin:
     patient: str | None = None
 
 
-class Frame:
+class LoadedImage:
     """The image before any step. Its arrays are read-only."""
 
-    def __init__(self, origin: Origin) -> None:
-        self.origin = origin
-        self.label = origin.source.label
+    def __init__(self, given: ImageInput) -> None:
+        self.given = given
+        self.label = given.source.label
 
     @once
     def pixels(self) -> np.ndarray:
-        return _read_only(self.origin.source.read())
+        return _read_only(self.given.source.read())
 
     @once
     def masks(self) -> Masks:
-        return _clip_lesions(self._read_masks(self.origin.masks))
+        return _clip_lesions(self._read_masks(self.given.masks))
 
     @once
     def annotations(self) -> Masks:
-        return _frozen(self._read_masks(self.origin.annotations))
+        return _frozen(self._read_masks(self.given.annotations))
 
     @once
     def units(self) -> str:
-        return self.origin.units or self.origin.source.units
+        return self.given.units or self.given.source.units
 
     @once
     def is_estimated(self) -> bool:
@@ -86,7 +86,7 @@ class Frame:
 
     @once
     def spacing(self) -> Spacing | None:
-        return self.origin.spacing or self.origin.source.header.spacing
+        return self.given.spacing or self.given.source.header.spacing
 
     @once
     def rgb(self) -> np.ndarray | None:
@@ -95,9 +95,9 @@ class Frame:
     @once
     def key(self) -> str:
         """A hash of all that the pixels and masks depend on."""
-        origin = self.origin
+        given = self.given
         return hash_text(
-            __version__, origin.source.digest, origin.units, origin.spacing, _digests(origin.masks)
+            __version__, given.source.digest, given.units, given.spacing, _digests(given.masks)
         )
 
     def mask(self, region: str | None) -> np.ndarray:
@@ -107,7 +107,7 @@ class Frame:
         if region not in self.masks:
             maker = _MASK_MAKERS.get(region, "a segmenter that was trained for it")
             fix = f"Put {maker} earlier in the pipeline, or pass masks= to LungImage"
-            if region in self.origin.annotations:
+            if region in self.given.annotations:
                 fix += (
                     f"; AnnotatedMask({region!r}) uses the data set's own, which can give the label"
                     " away"
@@ -118,7 +118,7 @@ class Frame:
     def _read_masks(self, sources: dict[str, Source]) -> dict[str, np.ndarray]:
         masks = {}
         for region, source in sources.items():
-            header, mask = self.origin.source.header, source.read()
+            header, mask = self.given.source.header, source.read()
             if source.path and source.header.grid is None and header.is_one_picture:
                 # A picture of a mask was drawn on the pixels as the file stores them.
                 mask = header.layout.to_standard(mask[None])[0]
@@ -132,11 +132,11 @@ class Frame:
         return masks
 
 
-class StepFrame(Frame):
-    """The image after a step, which derives each part from the frame before."""
+class ProcessedImage(LoadedImage):
+    """The image after a step, which derives each part from the image before."""
 
-    def __init__(self, before: Frame, step: ImageStep) -> None:
-        super().__init__(before.origin)
+    def __init__(self, before: LoadedImage, step: ImageStep) -> None:
+        super().__init__(before.given)
         self.before, self.step = before, step
 
     @once
@@ -170,10 +170,10 @@ class StepFrame(Frame):
 
     @once
     def key(self) -> str:
-        annotations = _digests(self.origin.annotations) if self.step._reads_annotations else None
+        annotations = _digests(self.given.annotations) if self.step._reads_annotations else None
         return hash_text(self.before.key, self.step._applied_as, annotations)
 
-    def _derive(self, hook: Callable[[Frame], _Value]) -> _Value:
+    def _derive(self, hook: Callable[[LoadedImage], _Value]) -> _Value:
         with blaming(self.label, type(self.step).__name__):
             return hook(self.before)
 

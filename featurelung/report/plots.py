@@ -15,11 +15,11 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import auc, confusion_matrix, roc_curve
 
-from featurelung.evaluation.overlay import overlay
 from featurelung.evaluation.pipelines import steps_of
 from featurelung.evaluation.result import Evaluation
 from featurelung.evaluation.scoring import by_patient
 from featurelung.image.record import LungImage
+from featurelung.report.overlay import overlay
 from featurelung.selection.genetic import GeneticSelector
 
 _N_IMPORTANCES = 12

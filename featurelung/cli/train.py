@@ -12,7 +12,7 @@ from featurelung import recipes
 from featurelung.cli.batch import Batch, say, set_resources
 from featurelung.cli.output import results
 from featurelung.datasets.dataset import Dataset
-from featurelung.evaluation import study
+from featurelung.evaluation import evaluate as evaluation
 from featurelung.evaluation.result import Evaluation
 
 REPORTS = ["metrics.json", "report.html"]
@@ -34,7 +34,7 @@ def train(
     with results(out, ["model.joblib", *REPORTS], overwrite) as draft:
         pipeline = make_recipe(recipe, modality, batch.jobs, cache)
         dataset, options = _prepare(batch, data, patient_pattern, pipeline)
-        result = study.evaluate(
+        result = evaluation.evaluate(
             {f"the {recipe} recipe": pipeline},
             dataset,
             n_splits=splits,
@@ -63,7 +63,7 @@ def evaluate(
         classes = {str(label): label for label in fitted.classes_.tolist()}
         dataset.frame["label"] = [classes.get(label, label) for label in dataset.frame["label"]]
         write_reports(
-            study.evaluate_fitted(
+            evaluation.evaluate_fitted(
                 fitted, dataset, positive=classes.get(str(positive), positive), **options
             ),
             draft,

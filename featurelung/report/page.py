@@ -13,11 +13,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
-from featurelung.evaluation import plots
 from featurelung.evaluation.metrics import encode
-from featurelung.evaluation.overlay import overlay
 from featurelung.evaluation.pipelines import segmented, steps_of
 from featurelung.evaluation.result import Evaluation, versions, with_interval
+from featurelung.report import plots
+from featurelung.report.overlay import overlay
 from featurelung.selection.genetic import GeneticSelector
 
 _N_PICTURES = 8
@@ -27,7 +27,7 @@ _ACRONYMS = {"auc", "npv", "fnr", "fpr", "f1", "mcc"}
 def render(result: Evaluation) -> str:
     """Return the page. All of the user's text is escaped, and every picture is embedded."""
     environment = Environment(
-        loader=PackageLoader("featurelung.evaluation", "."),
+        loader=PackageLoader("featurelung.report", "."),
         autoescape=True,
         undefined=StrictUndefined,
     )

@@ -1,0 +1,1 @@
+"""The cache, and parallel runs over images."""
