@@ -11,12 +11,7 @@ from .datasets.phantoms import make_phantoms as make_phantoms
 from .datasets.scans import read_images as read_images
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.evaluate import evaluate_fitted as evaluate_fitted
-from .evaluation.holdout import PatientHoldout as PatientHoldout
-from .evaluation.mask_metrics import segmentation_metrics as segmentation_metrics
-from .evaluation.metrics import classification_metrics as classification_metrics
-from .evaluation.pooling import pool_by_patient as pool_by_patient
 from .evaluation.result import Evaluation as Evaluation
-from .evaluation.similarity import group_similar as group_similar
 from .execution.cache import clear_cache as clear_cache
 from .features.base import Extractor as Extractor
 from .features.deep import DeepFeatures as DeepFeatures
@@ -52,6 +47,10 @@ from .report.plots import plot_importances as plot_importances
 from .report.plots import plot_masks as plot_masks
 from .report.plots import plot_roc as plot_roc
 from .report.plots import plot_selection as plot_selection
+from .scoring.mask_metrics import segmentation_metrics as segmentation_metrics
+from .scoring.metrics import classification_metrics as classification_metrics
+from .scoring.patient_rows import pool_by_patient as pool_by_patient
+from .scoring.similarity import group_similar as group_similar
 from .segmentation.annotated import AnnotatedMask as AnnotatedMask
 from .segmentation.deeplab import DeepLabSegmenter as DeepLabSegmenter
 from .segmentation.otsu import OtsuLungMask as OtsuLungMask
@@ -60,5 +59,6 @@ from .segmentation.three_stage import ThreeStageLungMask as ThreeStageLungMask
 from .segmentation.unet import UNetSegmenter as UNetSegmenter
 from .segmentation.watershed import WatershedLungMask as WatershedLungMask
 from .selection.genetic import GeneticSelector as GeneticSelector
+from .splitting.holdout import PatientHoldout as PatientHoldout
 
 __version__: str

@@ -7,7 +7,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import featurelung as fl
-from featurelung.evaluation.survey import thumbnail
+from featurelung.audit.summary import thumbnail
 
 
 @pytest.mark.parametrize("n_patients", [5, 12, 40, 300])

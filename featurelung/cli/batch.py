@@ -16,8 +16,6 @@ from sklearn.pipeline import FeatureUnion
 
 from featurelung.datasets.dataset import Dataset, load_dataset
 from featurelung.datasets.scans import find_scans
-from featurelung.evaluation.cohort import shows_lung
-from featurelung.evaluation.pipelines import parts_of, segmented, steps_of
 from featurelung.execution.parallel import map_images
 from featurelung.features.base import Extractor
 from featurelung.features.union import ExtractorUnion
@@ -25,6 +23,7 @@ from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage
 from featurelung.image.steps import ImageEstimator
 from featurelung.io.errors import ImageError, blaming
+from featurelung.models.inspection import parts_of, segmented, shows_lung, steps_of
 
 _Result = TypeVar("_Result")
 

@@ -10,7 +10,7 @@ import pandas as pd
 from featurelung.cli.batch import Batch
 from featurelung.cli.output import results, write_csv
 from featurelung.cli.train import make_recipe
-from featurelung.evaluation.pooling import pool_by_patient
+from featurelung.scoring.patient_rows import pool_by_patient
 
 
 def extract(

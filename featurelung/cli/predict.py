@@ -11,8 +11,9 @@ import pandas as pd
 
 from featurelung.cli.batch import Batch
 from featurelung.cli.output import results, write_csv
-from featurelung.evaluation.pipelines import predictions_of, training_record
 from featurelung.io.errors import ImageError
+from featurelung.models.decisions import predictions_of
+from featurelung.models.training_record import training_record
 
 # The share of a scan's slices that speak for it, where the model learnt labels of single slices.
 _SUSPICIOUS_SHARE = 0.2

@@ -1,1 +1,1 @@
-"""Patient-level splits, metrics, the audit and the report."""
+"""`evaluate`, which fits, scores and audits, and its result."""

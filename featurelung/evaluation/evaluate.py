@@ -10,17 +10,21 @@ import numpy as np
 from sklearn.model_selection import PredefinedSplit, StratifiedGroupKFold, check_cv
 
 from featurelung._estimator import draw_seed
+from featurelung.audit.leakage import leakage_findings
+from featurelung.audit.shortcuts import shortcut_findings
+from featurelung.audit.training_data import reuse_findings
 from featurelung.datasets.dataset import Dataset
-from featurelung.evaluation import audit as checks
-from featurelung.evaluation.cohort import TEST_SPLIT, Cohort, Finding, Split
-from featurelung.evaluation.holdout import PatientHoldout
-from featurelung.evaluation.metrics import positive_index
-from featurelung.evaluation.pipelines import fit_by_patient, steps_of, training_record
+from featurelung.evaluation.builder import ResultBuilder
 from featurelung.evaluation.result import Evaluation
-from featurelung.evaluation.scoring import (
+from featurelung.models.fitting import fit_by_patient
+from featurelung.models.inspection import steps_of
+from featurelung.models.training_record import training_record
+from featurelung.scoring.cohort import TEST_SPLIT, Cohort, Finding, Split
+from featurelung.scoring.metrics import positive_index
+from featurelung.scoring.predictions import (
     Classes,
 )
-from featurelung.evaluation.tally import Tally
+from featurelung.splitting.holdout import PatientHoldout
 
 
 def evaluate(
@@ -80,7 +84,7 @@ def evaluate(
             "cv lists rows by position, but test rows or lung-free slices were set aside. Pass a"
             " splitter instead."
         )
-    tally = Tally(
+    builder = ResultBuilder(
         cohort,
         _classes(cohort.labels, positive),
         n_resamples,
@@ -88,20 +92,20 @@ def evaluate(
         draw_seed(random_state),
         verbose,
     )
-    protocols = _protocols(cohort, train_sizes, n_splits, cv, tally.seed)
+    protocols = _protocols(cohort, train_sizes, n_splits, cv, builder.seed)
     fits = [
         (name, protocol, index, split)
         for name in estimators
         for protocol, splits in protocols.items()
         for index, split in enumerate(splits)
     ]
-    for name, protocol, index, split in tally.tracked(fits, "Evaluating"):
+    for name, protocol, index, split in builder.tracked(fits, "Evaluating"):
         cohort.check_apart(split, protocol)
         model = fit_by_patient(estimators[name], *cohort.rows(split[0]))
-        tally.record(name, protocol, index, split, model)
+        builder.record(name, protocol, index, split, model)
     if audit:
-        _audit(tally, estimators, protocols)
-    result = tally.result(explain=audit)
+        _audit(builder, estimators, protocols)
+    result = builder.result(explain=audit)
     if refit:
         _refit(result, estimators)
     return result
@@ -140,7 +144,7 @@ def evaluate_fitted(
         )
     if positive is None:
         positive = training_record(model).get("positive")
-    tally = Tally(
+    builder = ResultBuilder(
         cohort,
         _classes(model.classes_, positive),
         n_resamples,
@@ -148,32 +152,34 @@ def evaluate_fitted(
         draw_seed(random_state),
         verbose,
     )
-    tally.record(
+    builder.record(
         next(iter(_named(model))),
         "outside test set",
         0,
         (np.arange(0), np.arange(len(tested))),
         model,
     )
-    tally.findings += checks.reuse_findings(model, cohort)
+    builder.findings += reuse_findings(model, cohort)
     if audit:
-        tally.audit_images()
-    return tally.result(explain=audit)
+        builder.audit_images()
+    return builder.result(explain=audit)
 
 
-def _audit(tally: Tally, estimators: dict[str, Any], protocols: dict[str, list[Split]]) -> None:
-    cohort, headline = tally.cohort, list(protocols)[-1]
-    best = max(tally.score(name, headline) for name in estimators)
-    surveys = tally.audit_images()
-    tally.findings += checks.shortcut_findings(cohort, surveys, protocols[headline], best)
+def _audit(
+    builder: ResultBuilder, estimators: dict[str, Any], protocols: dict[str, list[Split]]
+) -> None:
+    cohort, headline = builder.cohort, list(protocols)[-1]
+    best = max(builder.score(name, headline) for name in estimators)
+    summaries = builder.audit_images()
+    builder.findings += shortcut_findings(cohort, summaries, protocols[headline], best)
     # The refits are compared with the last protocol that leaves the test split alone.
     inner = next((protocol for protocol in reversed(protocols) if protocol != TEST_SPLIT), None)
     if inner is None:
         return
     share = fmean(len(train) / (len(train) + len(test)) for train, test in protocols[inner])
-    for name, estimator in tally.tracked(list(estimators.items()), "Auditing"):
-        score = tally.score(name, inner)
-        tally.note(name, checks.leakage_findings(estimator, cohort, share, score, tally.seed))
+    for name, estimator in builder.tracked(list(estimators.items()), "Auditing"):
+        score = builder.score(name, inner)
+        builder.note(name, leakage_findings(estimator, cohort, share, score, builder.seed))
 
 
 def _refit(result: Evaluation, estimators: dict[str, Any]) -> None:

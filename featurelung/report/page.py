@@ -13,18 +13,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
-from featurelung.evaluation.metrics import encode
-from featurelung.evaluation.pipelines import segmented, steps_of
-from featurelung.evaluation.result import Evaluation, versions, with_interval
+from featurelung.models.inspection import segmented, steps_of
 from featurelung.report import plots
 from featurelung.report.overlay import overlay
+from featurelung.scoring.metrics import encode
+from featurelung.scoring.tables import ResultTables, versions, with_interval
 from featurelung.selection.genetic import GeneticSelector
 
 _N_PICTURES = 8
 _ACRONYMS = {"auc", "npv", "fnr", "fpr", "f1", "mcc"}
 
 
-def render(result: Evaluation) -> str:
+def render(result: ResultTables) -> str:
     """Return the page. All of the user's text is escaped, and every picture is embedded."""
     environment = Environment(
         loader=PackageLoader("featurelung.report", "."),
@@ -40,7 +40,7 @@ def render(result: Evaluation) -> str:
     )
 
 
-def _section(result: Evaluation, name: str) -> dict[str, Any]:
+def _section(result: ResultTables, name: str) -> dict[str, Any]:
     model, predictions = result.models[name], result.headline_predictions(name)
     charts: dict[str, Callable[..., Any]] = {
         "Confusion matrix": plots.plot_confusion,
@@ -80,7 +80,7 @@ def _metrics_table(metrics: pd.DataFrame) -> pd.DataFrame:
     return cells.pivot_table("text", "metric", "column", aggfunc="first", sort=False)
 
 
-def _worst_mistakes(result: Evaluation, predictions: pd.DataFrame) -> pd.DataFrame:
+def _worst_mistakes(result: ResultTables, predictions: pd.DataFrame) -> pd.DataFrame:
     """Return the most confident errors, two a patient at most, as neighbours fail alike."""
     scores = predictions[result.classes.columns].to_numpy()
     truth = encode(predictions["label"].to_numpy(), result.classes.labels)
@@ -89,7 +89,7 @@ def _worst_mistakes(result: Evaluation, predictions: pd.DataFrame) -> pd.DataFra
     return wrong.groupby("patient").head(2).head(_N_PICTURES)
 
 
-def _gallery(result: Evaluation, model: Any, predictions: pd.DataFrame) -> list[dict[str, Any]]:
+def _gallery(result: ResultTables, model: Any, predictions: pd.DataFrame) -> list[dict[str, Any]]:
     images = segmented(model, result.cohort.rows(predictions["row"].to_numpy())[0])
     cards = []
     for image, row in zip(images, predictions.to_dict("records"), strict=True):
@@ -105,7 +105,7 @@ def _gallery(result: Evaluation, model: Any, predictions: pd.DataFrame) -> list[
     return cards
 
 
-def _chart(plot: Callable[..., Any], result: Evaluation, model: str) -> str:
+def _chart(plot: Callable[..., Any], result: ResultTables, model: str) -> str:
     figure = Figure(
         figsize=(8 if plot is plots.plot_importances else 4, 3.8), dpi=140, layout="constrained"
     )

@@ -15,17 +15,19 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import auc, confusion_matrix, roc_curve
 
-from featurelung.evaluation.pipelines import steps_of
-from featurelung.evaluation.result import Evaluation
-from featurelung.evaluation.scoring import by_patient
 from featurelung.image.record import LungImage
+from featurelung.models.inspection import steps_of
 from featurelung.report.overlay import overlay
+from featurelung.scoring.predictions import by_patient
+from featurelung.scoring.tables import ResultTables
 from featurelung.selection.genetic import GeneticSelector
 
 _N_IMPORTANCES = 12
 
 
-def plot_confusion(result: Evaluation, *, model: str | None = None, ax: Axes | None = None) -> Axes:
+def plot_confusion(
+    result: ResultTables, *, model: str | None = None, ax: Axes | None = None
+) -> Axes:
     """Draw the counts of true against predicted classes behind the verdict."""
     ax, table, labels = _axes(ax), _predictions(result, model), result.classes.labels
     counts = confusion_matrix(table["label"], table["predicted"], labels=labels)
@@ -47,7 +49,7 @@ def plot_confusion(result: Evaluation, *, model: str | None = None, ax: Axes | N
     return ax
 
 
-def plot_roc(result: Evaluation, *, model: str | None = None, ax: Axes | None = None) -> Axes:
+def plot_roc(result: ResultTables, *, model: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the ROC curve of the positive class, or of each class against the rest."""
     ax = _unit_square(ax, "1 - specificity", "Sensitivity", f"ROC by {result.level}")
     for name, is_member, scores in _against_the_rest(result, _predictions(result, model)):
@@ -57,7 +59,7 @@ def plot_roc(result: Evaluation, *, model: str | None = None, ax: Axes | None = 
 
 
 def plot_calibration(
-    result: Evaluation, *, model: str | None = None, ax: Axes | None = None
+    result: ResultTables, *, model: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Draw how often a class is true against the probability given to it, by image."""
     table = result.headline_predictions(model)
@@ -76,7 +78,7 @@ def plot_calibration(
 
 def plot_selection(fitted: Any, *, model: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the progress of a `GeneticSelector`, or of the one in a pipeline or an evaluation."""
-    if isinstance(fitted, Evaluation):
+    if isinstance(fitted, ResultTables):
         fitted = fitted.models[model or next(iter(fitted.models))]
     selector = next((step for step in steps_of(fitted) if isinstance(step, GeneticSelector)), None)
     if not hasattr(selector, "history_") or selector is None:
@@ -92,7 +94,7 @@ def plot_selection(fitted: Any, *, model: str | None = None, ax: Axes | None = N
 
 
 def plot_importances(
-    result: Evaluation, *, model: str | None = None, ax: Axes | None = None
+    result: ResultTables, *, model: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Draw the features whose shuffling costs the true class the most."""
     table = result.rows_of(result.importances, model).head(_N_IMPORTANCES)[::-1]
@@ -143,13 +145,13 @@ def _with_legend(ax: Axes) -> Axes:
     return ax
 
 
-def _predictions(result: Evaluation, model: str | None) -> pd.DataFrame:
+def _predictions(result: ResultTables, model: str | None) -> pd.DataFrame:
     table = result.headline_predictions(model)
     return by_patient(table, result.classes) if result.level == "patient" else table
 
 
 def _against_the_rest(
-    result: Evaluation, table: pd.DataFrame
+    result: ResultTables, table: pd.DataFrame
 ) -> Iterator[tuple[str, pd.Series, pd.Series]]:
     for label, column in zip(result.classes.labels, result.classes.columns, strict=True):
         is_member = table["label"] == label

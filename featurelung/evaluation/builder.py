@@ -11,24 +11,28 @@ import pandas as pd
 from rich.console import Console
 from rich.progress import track
 
-from featurelung.evaluation import audit as checks
-from featurelung.evaluation.cohort import Cohort, Finding, Split
-from featurelung.evaluation.importance import permutation_importances, selected_features
-from featurelung.evaluation.pipelines import segmented
+from featurelung.audit.annotations import pipeline_findings
+from featurelung.audit.duplicates import duplicate_findings
+from featurelung.audit.masks import mask_findings
+from featurelung.audit.patients import cohort_findings
+from featurelung.audit.selection import selection_findings
+from featurelung.audit.summary import ImageSummary, summarise_image
 from featurelung.evaluation.result import Evaluation
-from featurelung.evaluation.scoring import (
+from featurelung.execution.parallel import map_images
+from featurelung.models.inspection import segmented
+from featurelung.scoring.cohort import Cohort, Finding, Split
+from featurelung.scoring.importance import permutation_importances, selected_features
+from featurelung.scoring.predictions import (
     Classes,
     balanced_accuracy,
     by_patient,
     predict_rows,
     summarise,
 )
-from featurelung.evaluation.survey import Survey, survey
-from featurelung.execution.parallel import map_images
 
 
 @dataclass
-class Tally:
+class ResultBuilder:
     """The predictions and findings so far."""
 
     cohort: Cohort
@@ -77,19 +81,21 @@ class Tally:
     def note(self, name: str, findings: Iterable[Finding]) -> None:
         self.findings += [replace(finding, model=name) for finding in findings]
 
-    def audit_images(self) -> list[Survey]:
+    def audit_images(self) -> list[ImageSummary]:
         model, _ = next(iter(self.shown.values()))
-        surveys = map_images(survey, segmented(model, self.cohort.images), n_jobs=self.n_jobs)
+        summaries = map_images(
+            summarise_image, segmented(model, self.cohort.images), n_jobs=self.n_jobs
+        )
         self.findings += [
-            *checks.duplicate_findings(self.cohort, surveys),
-            *checks.mask_findings(self.cohort, surveys),
+            *duplicate_findings(self.cohort, summaries),
+            *mask_findings(self.cohort, summaries),
         ]
-        return surveys
+        return summaries
 
     def result(self, *, explain: bool) -> Evaluation:
         selection, importances = [], []
         for name, (model, test) in self.shown.items():
-            self.note(name, checks.pipeline_findings(model, self.cohort))
+            self.note(name, pipeline_findings(model, self.cohort))
             if name in self.selections:
                 shares = (
                     pd.concat(self.selections[name], axis=1)
@@ -97,7 +103,7 @@ class Tally:
                     .sort_values(ascending=False)
                 )
                 selection += [(name, *item) for item in shares.items()]
-                self.note(name, checks.selection_findings(shares))
+                self.note(name, selection_findings(shares))
             if (
                 explain
                 and (
@@ -107,7 +113,7 @@ class Tally:
             ):
                 importances += [(name, *item) for item in falls.items()]
         (_, headline), last = list(self.predictions.items())[-1]
-        findings = [*checks.cohort_findings(self.cohort, last["row"].to_numpy()), *self.findings]
+        findings = [*cohort_findings(self.cohort, last["row"].to_numpy()), *self.findings]
         predictions = pd.concat(self.predictions.values(), ignore_index=True)
         return Evaluation(
             metrics=self._metrics(),

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurelung.evaluation.cohort import Cohort
-from featurelung.evaluation.metrics import encode, weighted_metrics
-from featurelung.evaluation.pipelines import predictions_of
+from featurelung.models.decisions import predictions_of
+from featurelung.scoring.cohort import Cohort
+from featurelung.scoring.metrics import encode, weighted_metrics
 
 
 @dataclass(frozen=True)

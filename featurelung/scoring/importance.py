@@ -9,10 +9,11 @@ import pandas as pd
 from sklearn.feature_selection import SelectorMixin
 from sklearn.pipeline import make_pipeline
 
-from featurelung.evaluation.metrics import encode
-from featurelung.evaluation.pipelines import predictions_of, steps_of
 from featurelung.image.record import LungImage
 from featurelung.image.steps import ImageEstimator, ImageStep
+from featurelung.models.decisions import predictions_of
+from featurelung.models.inspection import steps_of
+from featurelung.scoring.metrics import encode
 
 _MOST_ROWS, _MOST_COLUMNS = 400, 250
 

@@ -8,12 +8,12 @@ from typing import Any
 import cv2
 import numpy as np
 
-from featurelung.evaluation.metrics import binary_rates, defined_mean, ratio
 from featurelung.execution.parallel import map_images
 from featurelung.image.arrays import boundary
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage, patients_of
 from featurelung.io.errors import ImageError
+from featurelung.scoring.metrics import binary_rates, defined_mean, ratio
 
 # MATLAB's tolerance for boundaries, as a share of the image's diagonal.
 _TOLERANCE = 0.0075

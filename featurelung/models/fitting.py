@@ -1,4 +1,4 @@
-"""Looking inside a user's pipeline, and fitting it with the patients passed to every step."""
+"""Fitting a pipeline with the patients passed to every step."""
 
 from __future__ import annotations
 
@@ -13,14 +13,10 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from featurelung.image.record import LungImage
-from featurelung.image.steps import ImageEstimator, ImageStep
 from featurelung.selection.genetic import GeneticSelector
-
-_WRAPPERS = (BaseSearchCV, CalibratedClassifierCV)
 
 
 def fit_by_patient(
@@ -36,67 +32,6 @@ def fit_by_patient(
     ]
     with sklearn.config_context(enable_metadata_routing=False):
         return estimator.fit(images, y, **dict.fromkeys(_group_parameters(estimator), patients))
-
-
-def predictions_of(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Return the labels, a score for each class, and whether the scores are probabilities."""
-    model = getattr(model, "best_estimator_", model)
-    head, last = X, model
-    if isinstance(model, Pipeline) and len(model) > 1:
-        head, last = model[:-1].transform(X), model[-1]
-    if hasattr(last, "predict_proba"):
-        probabilities = np.asarray(last.predict_proba(head))
-        # Predicting from images again would repeat all the work.
-        is_costly = isinstance(last, ImageEstimator | CalibratedClassifierCV)
-        return (
-            model.classes_[probabilities.argmax(axis=1)] if is_costly else last.predict(head),
-            probabilities,
-            True,
-        )
-    labels = last.predict(head)
-    if not hasattr(last, "decision_function"):
-        return labels, (labels[:, None] == model.classes_).astype(float), False
-    scores = last.decision_function(head)
-    return labels, np.column_stack([-scores, scores]) if scores.ndim == 1 else scores, False
-
-
-def steps_of(estimator: Any) -> list[Any]:
-    """Return the steps in order, looking through searches, calibration and nested pipelines."""
-    if hasattr(estimator, "calibrated_classifiers_"):
-        return steps_of(estimator.calibrated_classifiers_[0].estimator)
-    if isinstance(estimator, _WRAPPERS):
-        return steps_of(getattr(estimator, "best_estimator_", estimator.estimator))
-    if isinstance(estimator, Pipeline):
-        return [
-            inner
-            for _, step in estimator.steps
-            if step not in (None, "passthrough")
-            for inner in steps_of(step)
-        ]
-    return [estimator]
-
-
-def parts_of(estimator: Any) -> list[Any]:
-    """Return the steps, and every estimator inside them, such as the members of a union."""
-    steps = steps_of(estimator)
-    inner = [value for step in steps for value in step.get_params().values()]
-    return steps + [value for value in inner if hasattr(value, "get_params")]
-
-
-def segmented(estimator: Any, images: list[LungImage]) -> list[LungImage]:
-    """Return the images after the estimator's image steps, as far as those need no training."""
-    for step in steps_of(estimator):
-        if not isinstance(step, ImageStep) or (
-            get_tags(step).requires_fit and not hasattr(step, "weights_")
-        ):
-            break
-        images = step.transform(images)
-    return images
-
-
-def training_record(model: Any) -> dict[str, Any]:
-    """Return what `evaluate(refit=True)` noted: image `digests`, `has_slice_labels`, `positive`."""
-    return getattr(getattr(model, "best_estimator_", model), "training_record_", {})
 
 
 def _direct_steps(estimator: Any) -> Iterator[Any]:

@@ -10,12 +10,11 @@ import pandas as pd
 
 from featurelung.datasets.dataset import SPLIT_NAMES, Dataset
 from featurelung.datasets.scans import listing
-from featurelung.evaluation.holdout import required_patients
-from featurelung.evaluation.pipelines import segmented
-from featurelung.evaluation.similarity import group_similar
 from featurelung.execution.parallel import map_images
-from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage
+from featurelung.models.inspection import segmented, shows_lung
+from featurelung.scoring.similarity import group_similar
+from featurelung.splitting.holdout import required_patients
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -140,11 +139,6 @@ class Cohort:
 
 
 TEST_SPLIT = "test split"
-
-
-def shows_lung(image: LoadedImage) -> bool:
-    """Tell whether the lung mask has any pixel. Without a mask, we assume so."""
-    return "lung" not in image.masks or bool(image.masks["lung"].any())
 
 
 def _test_rows(data: Dataset) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Checks for the ways in which a score can be high for the wrong reason."""

@@ -1,0 +1,1 @@
+"""Fitting, reading and running a user's pipeline, whatever it is made of."""

@@ -1,0 +1,1 @@
+"""Held-out predictions, their metrics and their intervals."""

@@ -1,0 +1,1 @@
+"""Splits that keep each patient on one side."""
