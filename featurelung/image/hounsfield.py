@@ -5,9 +5,14 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+from featurelung.image.arrays import Box, bounding_box
+from featurelung.image.margins import picture_box
+
 AIR = -1000.0
 SOFT_TISSUE = 40.0
 LUNG_WINDOW = (-1350.0, 150.0)
+# Air to every later step, but a value that no scanner stores, so that it can be found again.
+MARGIN = -1020.5
 
 _SAMPLE_SIDE = 96
 _AIR_QUANTILE = 0.1
@@ -24,29 +29,51 @@ def infer_units(values: np.ndarray) -> str:
     if values.dtype.kind in "ub":
         return "grey"
     sample = values[tuple(slice(None, None, max(1, side // 48)) for side in values.shape)]
-    return (
-        "hu"
-        if np.count_nonzero((sample > -1100) & (sample < -300)) > 0.005 * sample.size
-        else "grey"
-    )
+    airy = sample[(sample > -1100) & (sample < -300)]
+    if len(airy) <= 0.005 * sample.size:
+        return "grey"
+    # In HU + 1024 the padding may look like air, but it is flat, and the body is near 1024.
+    n_unpadded = np.count_nonzero(airy > airy.min())
+    n_offset_tissue = np.count_nonzero((sample > 850) & (sample < 1150))
+    return "grey" if n_offset_tissue > max(0.03 * sample.size, 5 * n_unpadded, 16) else "hu"
 
 
 def as_hounsfield(pixels: np.ndarray, units: str) -> np.ndarray:
-    """Return float32 HU: the pixels themselves, or an estimate for a grey slice."""
+    """Return float32 HU: the pixels themselves, or an estimate for a grey slice.
+
+    A figure's margin becomes `MARGIN`.
+    """
     if units == "hu":
         return np.asarray(pixels, dtype=np.float32)
-    air, tissue = find_anchors(pixels)
+    box = picture_box(pixels)
+    air, tissue = _anchors(pixels[box])
     if tissue <= air:
         return np.full(pixels.shape, AIR, dtype=np.float32)
-    estimate = np.subtract(pixels, air, dtype=np.float32)
+    estimate = np.subtract(pixels[box], air, dtype=np.float32)
     estimate *= (SOFT_TISSUE - AIR) / (tissue - air)
     estimate += AIR
-    return estimate
+    if estimate.shape == pixels.shape:
+        return estimate
+    framed = np.full(pixels.shape, MARGIN, dtype=np.float32)
+    framed[box] = estimate
+    return framed
+
+
+def calibrated_box(hounsfield: np.ndarray) -> Box:
+    """Return the rows and columns of a slice in HU that were not a figure's margin."""
+    height, width = hounsfield.shape
+    if MARGIN in (hounsfield[0, 0], hounsfield[-1, -1]):
+        return bounding_box(hounsfield != MARGIN)
+    return slice(0, height), slice(0, width)
 
 
 def find_anchors(pixels: np.ndarray) -> tuple[float, float]:
-    """Return the grey levels of air and of soft tissue in a CT slice."""
-    values = _without_padding(_sample(pixels))
+    """Return the grey levels of air and of soft tissue in a CT slice, whatever its margin."""
+    return _anchors(pixels[picture_box(pixels)])
+
+
+def _anchors(picture: np.ndarray) -> tuple[float, float]:
+    values = _without_padding(_sample(picture))
     split = _split(values)
     if split == 0:
         return float(values[0]), float(values[-1])

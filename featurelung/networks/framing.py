@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 
 from featurelung.image.arrays import Box, resize, to_unit_range
-from featurelung.image.hounsfield import as_hounsfield
+from featurelung.image.hounsfield import as_hounsfield, calibrated_box
+from featurelung.image.margins import box_within, picture_box
 
 # Every lung window holds this range, and its floor makes padding look like air.
 CT_WINDOW = (-1000.0, 150.0)
@@ -43,10 +44,12 @@ class View:
 def ct_view(pixels: np.ndarray, units: str, size: int | tuple[int, int]) -> View:
     """Frame the body; an integer `size` is its longer side."""
     hounsfield = as_hounsfield(pixels, units)
-    box = _body_box(hounsfield)
+    picture = calibrated_box(hounsfield)
+    body = _body_box(hounsfield[picture])
+    box = box_within(picture, body)
     crop = to_unit_range(hounsfield[box], *CT_WINDOW)
     if isinstance(size, int):
-        longer = size * (_CLOSE_CROP_SHARE if box == _WHOLE else 1)
+        longer = size * (_CLOSE_CROP_SHARE if body == _WHOLE else 1)
         steps = np.array(crop.shape) * longer / max(crop.shape) / SIDE_MULTIPLE
         height, width = np.maximum(np.round(steps), 1).astype(int) * SIDE_MULTIPLE
         size = (int(height), int(width))
@@ -56,7 +59,9 @@ def ct_view(pixels: np.ndarray, units: str, size: int | tuple[int, int]) -> View
 def xray_view(pixels: np.ndarray, units: str, size: int | tuple[int, int]) -> View:
     """Frame what lies within any blank border; an integer `size` gives a square."""
     pixels = np.asarray(pixels, dtype=np.float32)
-    box = (_span(np.ptp(pixels, axis=1) > 0), _span(np.ptp(pixels, axis=0) > 0))
+    picture = picture_box(pixels)
+    rows, columns = (_span(np.ptp(pixels[picture], axis=axis) > 0) for axis in (1, 0))
+    box = box_within(picture, (rows, columns))
     small = resize(pixels[box], (size, size) if isinstance(size, int) else size)
     low, high = np.percentile(small[::2, ::2], (1, 99))
     return View(to_unit_range(small, low, high), box, pixels.shape)
