@@ -59,6 +59,7 @@ from .segmentation.three_stage import ThreeStageLungMask as ThreeStageLungMask
 from .segmentation.unet import UNetSegmenter as UNetSegmenter
 from .segmentation.watershed import WatershedLungMask as WatershedLungMask
 from .selection.genetic import GeneticSelector as GeneticSelector
+from .splitting.folds import PatientFolds as PatientFolds
 from .splitting.holdout import PatientHoldout as PatientHoldout
 
 __version__: str

@@ -309,10 +309,6 @@ def test_a_search_that_swaps_steps(cohort, groups_seen):
     fl.evaluate(search, cohort, train_sizes=[0.7], n_splits=1, audit=False, n_resamples=0)
     assert groups_seen
     assert all(groups is not None for groups in groups_seen)
-    with pytest.raises(ValueError, match="separate pipelines"):
-        fl.evaluate(
-            search.set_params(param_grid={"passthrough": [selector, StandardScaler()]}), cohort
-        )
 
 
 def test_a_models_own_threshold_decides(cohort):

@@ -10,10 +10,10 @@ import pandas as pd
 from sklearn.model_selection import StratifiedShuffleSplit
 
 from featurelung.audit.chance import against_chance
-from featurelung.models.fitting import fit_by_patient
 from featurelung.scoring.cohort import Cohort, Finding, Split
 from featurelung.scoring.predictions import balanced_accuracy
 from featurelung.splitting.holdout import PatientHoldout
+from featurelung.splitting.routing import fit_by_patient
 
 _REPEATS = 3
 

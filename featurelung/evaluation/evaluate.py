@@ -16,7 +16,6 @@ from featurelung.audit.training_data import reuse_findings
 from featurelung.datasets.dataset import Dataset
 from featurelung.evaluation.builder import ResultBuilder
 from featurelung.evaluation.result import Evaluation
-from featurelung.models.fitting import fit_by_patient
 from featurelung.models.inspection import steps_of
 from featurelung.models.training_record import training_record
 from featurelung.scoring.cohort import TEST_SPLIT, Cohort, Finding, Split
@@ -25,6 +24,7 @@ from featurelung.scoring.predictions import (
     Classes,
 )
 from featurelung.splitting.holdout import PatientHoldout
+from featurelung.splitting.routing import fit_by_patient
 
 
 def evaluate(

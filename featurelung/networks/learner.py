@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from featurelung._estimator import (
     real,
     require,
 )
-from featurelung.image.record import class_counts
 from featurelung.networks.schedule import Schedule
+from featurelung.splitting.hashes import hashed_ids
+from featurelung.splitting.holdout import PatientHoldout, TooFewPatientsError
 
 
 @parameters
@@ -64,26 +66,14 @@ class Learner(Estimator):
     def _hold_out(self, patients: np.ndarray | None, labels: np.ndarray, seed: int) -> np.ndarray:
         """Mark whole patients for validation, and leave every class some to train on.
 
-        Without ids nothing is held out, since neighbouring slices would vouch for each other.
+        Without ids, or with under three patients, nothing is held out: neighbouring slices would
+        vouch for each other.
         """
-        if patients is None:
-            self.validation_patients_ = np.array([], dtype=str)
-            return np.zeros(len(labels), dtype=bool)
-        if len(patients) != len(labels):
-            raise ValueError(f"groups has {len(patients)} values for {len(labels)} images.")
-        ids, counts, owner = class_counts(patients, labels)
-        totals, held, is_chosen = (
-            counts.sum(axis=0),
-            np.zeros(counts.shape[1]),
-            np.zeros(len(ids), bool),
-        )
-        share = self.validation_fraction
-        for patient in np.random.default_rng(seed).permutation(len(ids)) if share else ():
-            trial = held + counts[patient]
-            fits = trial.sum() <= max(0.5, share) * totals.sum() and (trial < totals).all()
-            is_nearer = np.abs(trial / totals - share).sum() < np.abs(held / totals - share).sum()
-            if fits and (is_nearer or not held.any()):
-                held, is_chosen[patient] = trial, True
-        is_held = is_chosen[owner]
-        self.validation_patients_ = np.unique(patients[is_held])
+        is_held = np.zeros(len(labels), dtype=bool)
+        if patients is not None and self.validation_fraction:
+            holdout = PatientHoldout(1 - self.validation_fraction, random_state=seed)
+            with suppress(TooFewPatientsError):
+                _, held = next(holdout.split(labels, labels, patients))
+                is_held[held] = True
+        self.validation_patients_ = hashed_ids([] if patients is None else patients[is_held])
         return is_held

@@ -11,6 +11,8 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.preprocessing import StandardScaler
 
+from featurelung.splitting.routing import fit_by_patient, uses_patients
+
 Folds = Sequence[tuple[np.ndarray, np.ndarray]]
 
 RIDGE_PENALTY = 1.0
@@ -22,9 +24,17 @@ class EstimatorFitness:
     """Fits any estimator on each fold."""
 
     def __init__(
-        self, X: np.ndarray, y: np.ndarray, folds: Folds, estimator: Any, scoring: Any
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        folds: Folds,
+        estimator: Any,
+        scoring: Any,
+        patients: Any = None,
     ) -> None:
         self.X, self.y, self.folds, self.estimator = X, y, folds, estimator
+        is_needed = patients is not None and uses_patients(estimator)
+        self.patients = np.asarray(patients) if is_needed else None
         self.scorer = check_scoring(estimator, scoring)
         if scoring == "accuracy" and is_classifier(estimator):
             self.scorer = _accuracy
@@ -37,11 +47,15 @@ class EstimatorFitness:
             skip_parameter_validation=self._is_checked, transform_output="default"
         ):
             scores = [
-                self.scorer(clone(self.estimator).fit(X[train], y[train]), X[test], y[test])
-                for train, test in self.folds
+                self.scorer(self._fitted(X, train), X[test], y[test]) for train, test in self.folds
             ]
         self._is_checked = True
         return float(np.mean(scores))
+
+    def _fitted(self, X: np.ndarray, rows: np.ndarray) -> Any:
+        if self.patients is None:
+            return clone(self.estimator).fit(X[rows], self.y[rows])
+        return fit_by_patient(self.estimator, X[rows], self.y[rows], self.patients[rows])
 
 
 class RidgeFitness:

@@ -13,7 +13,7 @@ from joblib import effective_n_jobs
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier
 from sklearn.feature_selection import SelectorMixin
 from sklearn.linear_model import RidgeClassifier
-from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.model_selection import PredefinedSplit, check_cv
 from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import HasMethods
 from sklearn.utils.multiclass import check_classification_targets
@@ -28,6 +28,8 @@ from featurelung.selection.fitness import (
     RidgeFitness,
     standardised,
 )
+from featurelung.splitting.folds import PatientFolds
+from featurelung.splitting.holdout import TooFewPatientsError
 
 
 @parameters
@@ -44,7 +46,7 @@ class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
     population_size, n_generations : int
     max_features : int, optional
     cv : int, splitter or iterable of splits
-        With `groups`, a number of folds keeps each patient in one fold.
+        With `groups`, a number or a splitter makes folds of patients, as `PatientFolds` does.
     scoring : str or callable, optional
         By default the estimator's own score, or balanced accuracy for the ridge classifier.
     crossover_rate : float
@@ -112,7 +114,7 @@ class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
         )
         check_consistent_length(y, groups)
         seed = draw_seed(self.random_state)
-        score = self._scorer(X, y, self._folds(X, y, groups), seed)
+        score = self._scorer(X, y, groups, self._folds(X, y, groups), seed)
         n_features = X.shape[1]
         breeder = Breeder(
             n_features,
@@ -173,7 +175,7 @@ class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
         }
 
     def _scorer(
-        self, X: np.ndarray, y: np.ndarray, folds: Folds, seed: int
+        self, X: np.ndarray, y: np.ndarray, groups: Any, folds: Folds, seed: int
     ) -> Callable[[np.ndarray], float]:
         if self.estimator is not None:
             # Unseeded, it would draw from the global generator and score a subset by luck.
@@ -182,7 +184,7 @@ class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
                 k for k, value in settings.items() if k.endswith("random_state") and value is None
             ]
             estimator = clone(self.estimator).set_params(**dict.fromkeys(unseeded, seed))
-            return EstimatorFitness(X, y, folds, estimator, self.scoring)
+            return EstimatorFitness(X, y, folds, estimator, self.scoring, groups)
         if self.scoring in (None, "accuracy", "balanced_accuracy"):
             return RidgeFitness(X, y, folds, balanced=self.scoring != "accuracy")
         return EstimatorFitness(
@@ -198,38 +200,31 @@ class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
         if isinstance(self.cv, Iterator):
             self._listed_cv: Folds = list(self.cv) or getattr(self, "_listed_cv", [])
             folds = self._listed_cv
-        elif self.cv is None or isinstance(self.cv, Integral):
-            folds = self._automatic_folds(X, y, groups, classifies)
+        elif self.cv is None or isinstance(self.cv, Integral) or hasattr(self.cv, "split"):
+            folds = self._made_folds(X, y, groups, classifies)
         else:
-            folds = list(check_cv(self.cv).split(X, y, groups))
+            folds = list(self.cv)
         if not folds:
             raise ValueError(
                 "cv gave no splits. A generator can be used once; pass a list of splits."
             )
         return [(np.arange(len(y))[train], np.arange(len(y))[test]) for train, test in folds]
 
-    def _automatic_folds(
-        self, X: np.ndarray, y: np.ndarray, groups: Any, classifies: bool
-    ) -> Folds:
-        n_splits = self.cv or 5
-        if classifies:
-            n_splits = min(n_splits, max(2, np.unique(y, return_counts=True)[1].max()))
-        if groups is not None:
-            n_patients = len(np.unique(groups))
-            splitter = StratifiedGroupKFold if classifies else GroupKFold
-            folds = (
-                splitter(min(n_splits, n_patients)).split(X, y, groups) if n_patients > 1 else ()
-            )
-            if usable := [
-                (train, test) for train, test in folds if len(test) and len(np.unique(y[train])) > 1
-            ]:
-                return usable
-            warnings.warn(
-                f"{n_patients} training patient(s) are too few for folds that keep them apart, so "
-                "GeneticSelector compares subsets on folds of slices.",
-                stacklevel=4,
-            )
-        return list((StratifiedKFold(n_splits) if classifies else check_cv(n_splits)).split(X, y))
+    def _made_folds(self, X: np.ndarray, y: np.ndarray, groups: Any, classifies: bool) -> Folds:
+        cv = 5 if self.cv is None else self.cv
+        if groups is not None and not isinstance(cv, PredefinedSplit):
+            try:
+                return list(PatientFolds(cv, stratify=classifies).split(X, y, groups))
+            except TooFewPatientsError:
+                warnings.warn(
+                    f"{len(np.unique(groups))} training patient(s) are too few for folds that keep"
+                    " them apart, so GeneticSelector compares subsets on folds of slices.",
+                    stacklevel=4,
+                )
+                cv = 5
+        if classifies and isinstance(cv, Integral):
+            cv = min(cv, max(2, np.unique(y, return_counts=True)[1].max()))
+        return list(check_cv(cv, y, classifier=classifies).split(X, y))
 
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self)

@@ -7,12 +7,19 @@ from typing import Any
 
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils.multiclass import type_of_target
 
 from featurelung._estimator import PublicName, draw_seed
 from featurelung.image.record import class_counts, patients_of
 
+Split = tuple[np.ndarray, np.ndarray]
+
 _ALL_SPLITS_UP_TO = 14
 _DRAWS_PER_SPLIT = 30
+
+
+class TooFewPatientsError(ValueError):
+    """No split both keeps the patients apart and leaves something to learn."""
 
 
 class PatientHoldout(PublicName, BaseCrossValidator):
@@ -27,21 +34,37 @@ class PatientHoldout(PublicName, BaseCrossValidator):
     train_size : float
         The share of the images to train on.
     n_splits : int
+        The most splits to make.
     random_state : int, optional
+    stratify : bool
+        Whether to treat whole numbers and text in y as classes.
+
+    Examples
+    --------
+    >>> labels, patients = [0, 0, 0, 0, 1, 1, 1, 1], list("aabbccdd")
+    >>> ((train, test),) = PatientHoldout(0.5).split(labels, labels, patients)
+    >>> [labels[row] for row in test], len({patients[row] for row in test})
+    ([0, 0, 1, 1], 2)
     """
+
+    stratify = True  # For holdouts that were saved before this was a parameter.
 
     __metadata_request__split = {"groups": True}
 
     def __init__(
-        self, train_size: float = 0.7, n_splits: int = 1, random_state: Any = None
+        self,
+        train_size: float = 0.7,
+        n_splits: int = 1,
+        random_state: Any = None,
+        *,
+        stratify: bool = True,
     ) -> None:
         self.train_size = train_size
         self.n_splits = n_splits
         self.random_state = random_state
+        self.stratify = stratify
 
-    def split(
-        self, X: Any, y: Any = None, groups: Any = None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Split]:
         """Yield training and test rows. The patients are `groups`, or else those of X's records."""
         for is_training in self._splits(X, y, groups):
             yield np.flatnonzero(is_training), np.flatnonzero(~is_training)
@@ -60,9 +83,9 @@ class PatientHoldout(PublicName, BaseCrossValidator):
                 f"n_splits must be a whole number above 0. Got {self.n_splits!r} instead."
             )
         patients = required_patients(X, groups)
-        ids, counts, owner = class_counts(patients, np.zeros(len(patients)) if y is None else y)
+        ids, counts, owner = class_counts(patients, strata(y, len(patients), self.stratify))
         if len(ids) < 3:
-            raise ValueError(
+            raise TooFewPatientsError(
                 "PatientHoldout needs at least 3 patients, two to train on and one to test. Got"
                 f" {len(ids)}."
             )
@@ -72,7 +95,7 @@ class PatientHoldout(PublicName, BaseCrossValidator):
         n_tested = np.count_nonzero(counts.sum(axis=0) - trained, axis=1)
         is_valid = (candidates.sum(axis=1) >= 2) & trained.all(axis=1) & (n_tested > 0)
         if not is_valid.any():
-            raise ValueError(
+            raise TooFewPatientsError(
                 "No split by patient leaves every class to train on. More patients are needed."
             )
         is_valid &= n_tested == n_tested[is_valid].max()
@@ -105,6 +128,12 @@ class PatientHoldout(PublicName, BaseCrossValidator):
         return candidates
 
 
+def strata(y: Any, n_rows: int, stratify: bool) -> np.ndarray:
+    """Return the classes that a split should balance: y's, or else one for all rows."""
+    has_classes = stratify and y is not None and type_of_target(y) != "continuous"
+    return np.asarray(y) if has_classes else np.zeros(n_rows)
+
+
 def required_patients(X: Any, groups: Any = None) -> np.ndarray:
     """Return a patient id for each row, or say how to get them."""
     patients = patients_of(X, groups)
@@ -113,8 +142,8 @@ def required_patients(X: Any, groups: Any = None) -> np.ndarray:
             "Every image needs a patient id. Add a patient column to the manifest or pass groups=; "
             "without ids, groups=group_similar(images) is a rough stand-in."
         )
-    if X is not None and len(patients) != len(X):
-        raise ValueError(f"groups has {len(patients)} values for {len(X)} rows.")
+    if X is not None and len(patients) != (n_rows := X.shape[0] if hasattr(X, "shape") else len(X)):
+        raise ValueError(f"groups has {len(patients)} values for {n_rows} rows.")
     if any(patient is None or patient != patient for patient in patients.tolist()):
         raise ValueError("Some patient ids are missing. Fill them in, or leave those images out.")
     return patients
