@@ -9,6 +9,7 @@ from .datasets.dataset import load_dataset as load_dataset
 from .datasets.masks import write_masks as write_masks
 from .datasets.phantoms import make_phantoms as make_phantoms
 from .datasets.scans import read_images as read_images
+from .datasets.scans import read_scan as read_scan
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.evaluate import evaluate_fitted as evaluate_fitted
 from .evaluation.result import Evaluation as Evaluation
@@ -28,7 +29,13 @@ from .features.shape import ShapeFeatures as ShapeFeatures
 from .features.union import ExtractorUnion as ExtractorUnion
 from .features.wavelet import WaveletFeatures as WaveletFeatures
 from .features.zernike import ZernikeFeatures as ZernikeFeatures
+from .image.loaded import LoadedImage as LoadedImage
+from .image.mask_file import MaskFile as MaskFile
 from .image.record import LungImage as LungImage
+from .image.region import Region as Region
+from .image.segmenter import Segmenter as Segmenter
+from .image.steps import Filter as Filter
+from .image.steps import ImageStep as ImageStep
 from .io.errors import ImageError as ImageError
 from .preprocessing.enhancers import ClusterEnhancer as ClusterEnhancer
 from .preprocessing.enhancers import ColorCodingEnhancer as ColorCodingEnhancer

@@ -90,3 +90,14 @@ def write_dicom(path, hounsfield, *, z=0.0, series="1.2.3", **tags):
     path.parent.mkdir(parents=True, exist_ok=True)
     data.save_as(path, enforce_file_format=True)
     return path
+
+
+def write_series(folder, volume, positions=None, prefix="", **tags):
+    """Write a file for each slice, by default 2.5 mm apart."""
+    positions = positions or [(-10, -20, 2.5 * index) for index in range(len(volume))]
+    return [
+        write_dicom(folder / f"{prefix}{i}.dcm", plane, ImagePositionPatient=list(place), **tags)
+        for i, (plane, place) in enumerate(
+            zip(volume, np.round(positions, 5).tolist(), strict=True)
+        )
+    ]

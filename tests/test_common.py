@@ -11,8 +11,7 @@ from helpers import measure
 from sklearn.base import clone
 
 import featurelung as fl
-from featurelung.features.base import LevelExtractor
-from featurelung.image.steps import ImageStep
+from featurelung.features.levels import LevelExtractor
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -20,13 +19,12 @@ SETTINGS = {
     "Resampler": {"size": (40, 50)},
     "DeepFeatures": {"model": "resnet18", "image_size": 32},
 }
+BASES = (fl.Extractor, fl.ImageStep, fl.Filter, fl.Segmenter)
 CLASSES = [
-    kind
-    for name in fl.__all__
-    if inspect.isclass(kind := getattr(fl, name)) and kind is not fl.Extractor
+    kind for name in fl.__all__ if inspect.isclass(kind := getattr(fl, name)) and kind not in BASES
 ]
 EXTRACTORS = [kind for kind in CLASSES if issubclass(kind, fl.Extractor)]
-STEPS = [kind for kind in CLASSES if issubclass(kind, ImageStep)]
+STEPS = [kind for kind in CLASSES if issubclass(kind, fl.ImageStep)]
 
 
 @pytest.fixture
@@ -129,11 +127,26 @@ class TestEvery:
                 make(kind).set_params(**{name: object()}).fit(records(slices))
 
     @pytest.mark.parametrize(
-        "X", ["slice.png", np.zeros((9, 9)), [np.zeros((5, 9, 9))], [np.full((9, 9), np.nan)]]
+        "X", ["slice.png", np.zeros((9, 9)), [np.zeros((2, 5, 9, 9))], [np.full((9, 9), np.nan)]]
     )
     def test_bad_input_names_the_fix(self, kind, make, X):
-        with pytest.raises(ValueError, match=r"read_images|\[image\]|nan_to_num"):
+        with pytest.raises(ValueError, match=r"read_images|\[image\]|nan_to_num|slices, height"):
             make(kind).fit_transform(X)
+
+    def test_takes_a_scan(self, kind, make, slices):
+        pixels, lung = (
+            np.stack([part[:88] for part in parts]) for parts in zip(*slices, strict=True)
+        )
+        masks = {"lung": lung}
+        scan = fl.LungImage(pixels, masks=masks, annotations=masks, spacing=(5, 2, 2))
+        result = make(kind).fit_transform([scan])
+        assert len(result) == 1
+        assert np.isfinite(outcome(result)[0]).all()
+        if kind in STEPS:
+            image = result[0].load()
+            box = np.s_[1:3, 5:30, 10:20]
+            np.testing.assert_allclose(result[0].load().crop(box), image.pixels[box], atol=1e-3)
+            assert {mask.shape for mask in image.masks.values()} == {image.pixels.shape}
 
     def test_pandas_output(self, kind, make, slices):
         with sklearn.config_context(transform_output="pandas"):

@@ -7,7 +7,7 @@ from PIL import Image
 
 import featurelung as fl
 
-CLEAN = "image,label,patient,lung_mask\nscans/a.png,NA,007,scans/b.png\nscans/b.png,0,7,\n"
+CLEAN = "image,label,patient,lung_mask\nscans/a.png,NA,007,scans/b.png\nscans/b.png,0,8,\n"
 
 
 def touch_images(root, *names):
@@ -29,7 +29,7 @@ def load(tmp_path):
 
 def assert_clean(data):
     assert [image.name for image in data.images] == ["a.png", "b.png"]
-    assert (data.target.tolist(), data.patients.tolist()) == (["NA", "0"], ["007", "7"])
+    assert (data.target.tolist(), data.patients.tolist()) == (["NA", "0"], ["007", "8"])
     assert [list(image.annotations) for image in data.images] == [["lung"], []]
     assert not data.images[0].masks
 
@@ -48,7 +48,7 @@ def assert_clean(data):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("/", "\\"),
         CLEAN.replace("image,label,patient,lung_mask", "Image,LABEL,Patient ID,Lung mask"),
-        CLEAN.replace("007", '"007"').replace(",7,\n", ",7"),
+        CLEAN.replace("007", '"007"').replace(",8,\n", ",8"),
         "Study 1, image list\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
     ],
@@ -63,7 +63,7 @@ def test_xlsx(load, tmp_path):
         [None] * 4,
         ["Image", "Label", "Patient", "Lung_mask"],
         ["scans/a.png", "NA", "007", "scans/b.png"],
-        ["scans/b.png", 0, 7, None],
+        ["scans/b.png", 0, 8, None],
     ]
     pd.DataFrame(rows).to_excel(tmp_path / "m.xlsx", header=False, index=False)
     assert_clean(fl.load_dataset(tmp_path / "m.xlsx"))
@@ -77,6 +77,8 @@ def test_xlsx(load, tmp_path):
         (CLEAN.replace("lung_mask", "Label"), "two 'label' columns"),
         (CLEAN.replace(",007,", ",,"), "line 2: the patient is empty"),
         (CLEAN.replace(",0,", ",na,"), "line 3.*'na' is also spelled 'NA'"),
+        (CLEAN.replace(",8,", ",7,"), r"line 3.*'7' is also spelled '007' \(line 2\)"),
+        (CLEAN.replace(",NA,", ",0.0,"), r"line 3.*'0' is also spelled '0.0' \(line 2\)"),
         (CLEAN.replace(",0,", ",a,b,c,"), "line 3: 6 cells"),
         (CLEAN.replace(",NA", ',"NA'), "unclosed quote"),
         (CLEAN.replace("a.png", "gone.png"), "gone.png.*line 2"),
@@ -108,14 +110,14 @@ def test_split(load):
 
 def test_manifest_of_volumes(load, tmp_path):
     volume = np.arange(3 * 8 * 8, dtype=np.int16).reshape(3, 8, 8) - 1000
-    for name, array in (("v", volume), ("m", volume % 2), ("short", volume[:2])):
+    for name, array in (("v", volume), ("m", volume % 2), ("short", volume[:2] % 2)):
         SimpleITK.WriteImage(SimpleITK.GetImageFromArray(array), tmp_path / f"{name}.nii.gz")
     data = load("image,label,lung_mask\nv.nii.gz,ill,m.nii.gz\n")
     assert data.frame["slice"].tolist() == ["0", "1", "2"]
     assert set(data.patients) == {"v.nii.gz"}
     np.testing.assert_array_equal(data.images[2].annotations["lung"], volume[2] % 2)
-    with pytest.raises(ValueError, match=r"v.nii.gz: has 3 slices.*short.nii.gz has 2"):
-        load("image,lung_mask\nv.nii.gz,short.nii.gz\n")
+    with pytest.raises(ValueError, match=r"v.nii.gz.*short.nii.gz.*\(2, 8, 8\).*\(3, 8, 8\)"):
+        _ = load("image,lung_mask\nv.nii.gz,short.nii.gz\n").images[0].annotations
 
 
 def test_folders_by_class(tmp_path):
@@ -178,7 +180,7 @@ def test_mask_pictures_meet_a_series_by_name(load, tmp_path):
         touch_images(tmp_path, f"named/{number}.png", f"other/m{number}.png")
     images = load("image,lung_mask\nct,named\n").images
     assert [image._given.annotations["lung"].path.stem for image in images] == ["3", "2", "1"]
-    with pytest.raises(ValueError, match="none to match it by"):
+    with pytest.raises(ValueError, match="which of the 3 pictures"):
         load("image,lung_mask\nct,other\n")
 
 

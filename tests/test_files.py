@@ -11,7 +11,7 @@ from helpers import count_calls, write_dicom
 from PIL import Image
 
 import featurelung as fl
-from featurelung.io import medical
+from featurelung.io import nifti
 
 RNG = np.random.default_rng(0)
 BYTES = RNG.integers(0, 256, (20, 30)).astype(np.uint8)
@@ -74,8 +74,8 @@ def test_volumes(tmp_path, name):
     images = fl.read_images(path)
     np.testing.assert_array_equal(stack(images), VOLUME)
     assert (images[2].name, images[2].units) == (f"{name}[2]", "hu")
-    with pytest.raises(ValueError, match=f"{name}.*read_images"):
-        fl.IntensityFeatures(None).fit_transform([path])
+    np.testing.assert_array_equal(fl.read_scan(path).pixels, VOLUME)
+    assert fl.IntensityFeatures(None).fit_transform([path])[:, 0] == pytest.approx([VOLUME.mean()])
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def test_any_nifti_orientation_gives_one_view_and_masks_that_overlay(tmp_path, o
 
 
 def test_each_volume_is_decompressed_once_in_any_order(tmp_path, monkeypatch):
-    monkeypatch.setattr("featurelung.io.files._VOLUME_BUDGET", 0)
-    decodes = count_calls(monkeypatch, medical, "decode_volume")
+    monkeypatch.setattr("featurelung.image.sources._volumes.budget", 0)
+    decodes = count_calls(monkeypatch, nifti, "decode")
     volumes = [fl.read_images(save_nifti(tmp_path / f"{i}.nii.gz", VOLUME + i)) for i in range(6)]
     interleaved = [image for slices in zip(*volumes, strict=True) for image in slices]
     table = fl.IntensityFeatures(None).fit_transform(

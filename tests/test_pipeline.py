@@ -62,7 +62,7 @@ def test_a_search_segments_each_image_once_and_runs_alike_everywhere(study, monk
 
 
 def test_a_recipe_reads_each_image_once_in_a_search(study, monkeypatch):
-    data, reads = fl.load_dataset(study), count_calls(monkeypatch, files, "_decode")
+    data, reads = fl.load_dataset(study), count_calls(monkeypatch, files, "decode")
     pipeline = fl.recipes.amin2021().set_params(select__n_generations=1)
     GridSearchCV(pipeline, {"classify__alpha": [1, 2, 3]}, cv=fl.PatientHoldout(n_splits=2)).fit(
         data.images, data.target
@@ -74,6 +74,9 @@ def test_processes_share_a_memory_folder(phantoms, tmp_path):
     log = tmp_path / "log"
 
     class Logged(fl.WatershedLungMask):
+        def _cache_key(self):
+            return self.threshold, self.radius
+
         def _segment(self, image):
             with open(log, "a") as file:
                 file.write(f"{os.getpid()}\n")

@@ -47,12 +47,26 @@ def test_steps_touch_no_pixel():
     )
 
 
+class AllLesion(fl.Segmenter):
+    def _segment(self, image):
+        return {"lesion": np.ones(image.shape)}
+
+
+def test_a_users_own_lesion_is_never_clipped():
+    masks = {"lung": np.tri(16), "lesion": np.ones((16, 16))}
+    promoted = make_pipeline(fl.AnnotatedMask("lesion"), fl.AnnotatedMask("lung"))
+    for images in (
+        [fl.LungImage(PIXELS, masks=masks)],
+        promoted.transform([fl.LungImage(PIXELS, annotations=masks)]),
+    ):
+        assert images[0].masks["lesion"].all()
+        assert fl.OtsuLungMask().transform(images)[0].masks["lesion"].all()
+
+
 def test_later_masks_replace_earlier_ones_and_clip_lesions():
     everywhere, half = np.ones((16, 16)), np.tri(16)
-    image = fl.LungImage(
-        PIXELS, masks={"lung": everywhere, "lesion": everywhere}, annotations={"lung": half}
-    )
-    masks = fl.AnnotatedMask("lung").transform([image])[0].masks
+    image = fl.LungImage(PIXELS, masks={"lung": everywhere}, annotations={"lung": half})
+    masks = fl.AnnotatedMask("lung").transform(AllLesion().transform([image]))[0].masks
     np.testing.assert_array_equal([masks["lung"], masks["lesion"]], [half, half])
     with pytest.raises(ValueError, match="no 'lesion' annotation"):
         _ = fl.AnnotatedMask("lesion").transform([image])[0].masks
@@ -133,9 +147,9 @@ def test_a_folder_survives_the_process_and_damage(tmp_path, monkeypatch):
 def test_the_store_stays_within_its_budget():
     store = cache.ProcessStore(10_000)
     for key in range(100):
-        store.remember([str(key)], lambda _: [bytes(800)])
+        store.get([str(key)], lambda _: [bytes(800)])
     assert store.size <= 10_000
-    assert store.remember(["99", "0"], lambda missing: [b"new"] * len(missing)) == [
+    assert store.get(["99", "0"], lambda missing: [b"new"] * len(missing)) == [
         bytes(800),
         b"new",
     ]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from featurelung.audit.summary import ImageSummary
-from featurelung.datasets.scans import listing
+from featurelung.io.errors import listing
 from featurelung.scoring.cohort import Cohort, Finding
 from featurelung.scoring.similarity import similar_pairs
 

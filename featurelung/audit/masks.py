@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from featurelung.audit.summary import ImageSummary
-from featurelung.datasets.scans import listing
+from featurelung.io.errors import listing
 from featurelung.scoring.cohort import Cohort, Finding
 
 

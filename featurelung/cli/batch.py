@@ -21,6 +21,7 @@ from featurelung.features.base import Extractor
 from featurelung.features.union import ExtractorUnion
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage
+from featurelung.image.sources import SeriesSource
 from featurelung.image.steps import ImageEstimator
 from featurelung.io.errors import ImageError, blaming
 from featurelung.models.inspection import parts_of, segmented, shows_lung, steps_of
@@ -55,11 +56,10 @@ class Batch:
             except ImageError as error:
                 self.fail(error)
                 continue
-            found.warn(path)
             sources += [
                 source
-                for scan in found.scans
-                for source in scan
+                for scan in found
+                for source in scan.slices()
                 if not any(source.path.is_relative_to(folder.absolute()) for folder in skip)
             ]
         return [
@@ -96,7 +96,7 @@ class Batch:
     def is_whole(self, image: LungImage) -> bool:
         """Tell whether the image's file, or for a series its whole folder, was free of failures."""
         path = image.source.path
-        if path and image.source.series:
+        if isinstance(image.source.scan, SeriesSource):
             return all(Path(file).parent != path.parent for file in self.failures)
         return str(path) not in self.failures
 

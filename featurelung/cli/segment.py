@@ -11,8 +11,9 @@ import pandas as pd
 
 from featurelung.cli.batch import Batch
 from featurelung.cli.output import results, write_csv
-from featurelung.datasets.masks import group_by_scan, scan_stems, write_masks
+from featurelung.datasets.masks import write_masks
 from featurelung.image.loaded import LoadedImage
+from featurelung.image.mask_names import scan_stems
 from featurelung.image.record import LungImage
 from featurelung.io.pictures import write_png
 from featurelung.report.overlay import montage, overlay
@@ -34,7 +35,10 @@ def segment(
         images = segmenter.transform(batch.images(inputs, skip=[out / "masks", out / "overlays"]))
         areas: list[Any] = batch.attempt(_areas, images)
         # With a slice missing, a scan's volume would be wrong.
-        scans = [rows for rows in group_by_scan(images) if batch.is_whole(images[rows[0]])]
+        by_scan: dict[str, list[int]] = {}
+        for row, image in enumerate(images):
+            by_scan.setdefault(image.scan, []).append(row)
+        scans = [rows for rows in by_scan.values() if batch.is_whole(images[rows[0]])]
         if not scans:
             raise ValueError("None of the scans is whole.")
         write_masks(
@@ -42,7 +46,9 @@ def segment(
         )
         (draft / "overlays").mkdir()
         table = []
-        for stem, rows in zip(scan_stems([images[rows[0]] for rows in scans]), scans, strict=True):
+        firsts = [images[rows[0]].source for rows in scans]
+        stems = scan_stems([source.scan or source for source in firsts])
+        for stem, rows in zip(stems, scans, strict=True):
             with_lung = [row for row in rows if areas[row]["lung"]] or rows
             shown = np.unique(np.linspace(0, len(with_lung), _SLICES_SHOWN + 2)[1:-1].astype(int))
             write_png(
@@ -75,8 +81,8 @@ def _areas(image: LoadedImage) -> dict[str, int]:
 
 def _summary(first: LungImage, areas: list[dict[str, int]]) -> dict[str, Any]:
     lung = sum(area["lung"] for area in areas)
-    source = first.source
-    gap = source.series.slice_spacing if source.series else source.header.slice_spacing
+    grid = (first.source.scan or first.source).header.grid
+    gap = grid.spacing[0] if grid else None
     has_volume = first.spacing and gap and len(areas) > 1
     return {
         "scan": first.scan,

@@ -3,43 +3,57 @@
 from __future__ import annotations
 
 import os
-import re
+import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from featurelung.datasets.manifest import check_spelling, read_manifest
-from featurelung.datasets.scans import OnError, find_scans, read_sources
+from featurelung.datasets.class_folders import folder_samples
+from featurelung.datasets.manifest import check_spelling, column_name, read_manifest
+from featurelung.datasets.patients import id_in_name, patient_ids
+from featurelung.datasets.samples import Sample, check_split
+from featurelung.image.mask_file import MaskFile
+from featurelung.image.placement import masks_of_slices
 from featurelung.image.record import LungImage
-from featurelung.image.sources import FileSource
-from featurelung.io.errors import ImageError
-from featurelung.io.files import PICTURE_ENDINGS
-from featurelung.io.header import Layout
+from featurelung.image.sources import as_one, as_scan, read_sources
+from featurelung.io import files
+from featurelung.io.errors import ImageError, OnError
 
-SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_NOT_METADATA = ("image", "label", "patient", "split", "slice")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Dataset:
     """Images, and a table with one row for each.
 
-    Attributes
+    Parameters
     ----------
     images : list of LungImage
     frame : DataFrame
         The manifest's columns as text, and `slice` for the slices of volumes and series.
+    label : str
+        The column of the outcome.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> data = fl.make_phantoms(4, 2, size=64, random_state=0)
+    >>> data.subset(data.target == "clear")
+    <Dataset of 4 images, 2 patients, 1 labels>
     """
 
     images: list[LungImage]
     frame: pd.DataFrame
+    label: str = "label"
 
     @property
     def target(self) -> np.ndarray | None:
-        """The labels, if there are any."""
-        return self._column("label")
+        """The outcomes, if there are any."""
+        return self._column(self.label)
 
     @property
     def patients(self) -> np.ndarray | None:
@@ -49,15 +63,14 @@ class Dataset:
     def subset(self, rows: Sequence[int] | np.ndarray | pd.Series) -> Dataset:
         """Return the images at some positions, or where a boolean array is true."""
         positions = np.arange(len(self.images))[np.asarray(rows)]
-        return Dataset(
-            [self.images[i] for i in positions], self.frame.iloc[positions].reset_index(drop=True)
-        )
+        frame = self.frame.iloc[positions].reset_index(drop=True)
+        return replace(self, images=[self.images[i] for i in positions], frame=frame)
 
     def __repr__(self) -> str:
         counts = [
-            f"{self.frame[name].nunique()} {name}s"
-            for name in ("patient", "label")
-            if name in self.frame
+            f"{self.frame[column].nunique()} {noun}"
+            for column, noun in (("patient", "patients"), (self.label, "labels"))
+            if column in self.frame
         ]
         return f"<Dataset of {', '.join([f'{len(self.images)} images', *counts])}>"
 
@@ -65,30 +78,30 @@ class Dataset:
         return np.array(self.frame[name].tolist()) if name in self.frame else None
 
 
-@dataclass
-class _Entry:
-    source: FileSource
-    cells: dict[str, str]
-    annotations: dict[str, FileSource]
-    folder: str | None = None
-
-
 def load_dataset(
     path: str | os.PathLike[str],
     *,
+    sample: str = "slice",
+    label: str = "label",
     split: str | None = None,
     patient_pattern: str | None = None,
     on_error: OnError | None = None,
 ) -> Dataset:
     """Load a manifest, or a folder with one subfolder for each class.
 
-    Volumes and series give a row for each slice. Masks become annotations.
+    Masks become annotations, and a manifest's other columns each record's `metadata`. Only
+    headers are read here.
 
     Parameters
     ----------
     path : path
         A CSV or xlsx manifest, a folder that holds `manifest.csv` or `manifest.xlsx`, or a
         folder of `class/image` or `class/patient/image`. Without subfolders there are no labels.
+    sample : {"slice", "scan"}
+        Whether a volume or series gives a row for each slice, or one row.
+    label : str
+        The manifest's column of the outcome. In another column than "label", blank cells leave
+        their rows out, with a warning, and numbers with decimals are read as numbers.
     split : str, optional
         Keep only the rows of this split.
     patient_pattern : str, optional
@@ -96,180 +109,152 @@ def load_dataset(
     on_error : callable, optional
         Gets the `ImageError` of each missing or unreadable file, whose rows are then left out.
         By default the error is raised.
+
+    Returns
+    -------
+    Dataset
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> with tempfile.TemporaryDirectory() as name:
+    ...     np.save(pathlib.Path(name, "a.npy"), np.zeros((5, 8, 8)))
+    ...     _ = pathlib.Path(name, "manifest.csv").write_text("image,label,age\\na.npy,ill,61")
+    ...     data = fl.load_dataset(name, sample="scan")
+    ...     data.images[0].shape, data.images[0].metadata["age"]
+    ((5, 8, 8), '61')
     """
-    path = Path(path).expanduser().absolute()
+    if sample not in ("slice", "scan"):
+        raise ValueError(f"sample must be 'slice' or 'scan'. Got {sample!r} instead.")
+    path, label = Path(path).expanduser().absolute(), column_name(label)
+    split, takes_scans = split and split.lower(), sample == "scan"
+    if manifest := _find_manifest(path):
+        samples = list(_manifest_samples(manifest, label, split, takes_scans, on_error))
+    elif label == "label":
+        samples = list(folder_samples(path, split, takes_scans, on_error))
+    else:
+        raise ValueError(f"{path} has no manifest, and so no {label!r} column.")
+    if not samples:
+        raise ValueError(f"None of the images of {path} could be read.")
+    patients = patient_ids(samples) if patient_pattern is None else None
+    rows = []
+    for index, item in enumerate(samples):
+        for image, cells in _rows(item, label, takes_scans, None if manifest else path):
+            patient = patients[index] if patients else None
+            if patient_pattern is not None:
+                patient = id_in_name(image.source, patient_pattern)
+            if patient is not None:
+                image, cells = image.with_patient(patient), {**cells, "patient": patient}
+            rows.append((image, cells))
+    frame = pd.DataFrame([cells for _, cells in rows])
+    if not manifest and "label" in frame:
+        check_spelling(frame["label"], lambda _: str(path))
+    if label != "label":
+        frame[label] = _as_outcome(frame[label])
+    return Dataset([image for image, _ in rows], frame, label)
+
+
+def _find_manifest(path: Path) -> Path | None:
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist. Give a manifest or a folder of classes.")
-    manifests = (
-        [path] if path.is_file() else [*path.glob("manifest.csv"), *path.glob("manifest.xlsx")]
-    )
-    if len(manifests) > 1:
+    found = [path] if path.is_file() else [*path.glob("manifest.csv"), *path.glob("manifest.xlsx")]
+    if len(found) > 1:
         raise ValueError(f"{path} holds both manifest.csv and manifest.xlsx. Name the one to read.")
-    split = split and split.lower()
-    entries = list(
-        _manifest_entries(manifests[0], split, on_error)
-        if manifests
-        else _folder_entries(path, split, on_error)
-    )
-    if not entries:
-        raise ValueError(f"None of the images of {path} could be read.")
-    frame = pd.DataFrame([entry.cells for entry in entries])
-    if not manifests and "label" in frame:
-        check_spelling(frame["label"], lambda _: str(path))
-    patients = _patient_ids(entries, patient_pattern)
-    if patients:
-        frame["patient"] = patients
-    images = [
-        LungImage(
-            entry.source, annotations=entry.annotations, patient=patients[row] if patients else None
-        )
-        for row, entry in enumerate(entries)
-    ]
-    return Dataset(images, frame)
+    return found[0] if found else None
 
 
-def _manifest_entries(path: Path, split: str | None, on_error: OnError | None) -> Iterator[_Entry]:
+def _manifest_samples(
+    path: Path, label: str, split: str | None, takes_scans: bool, on_error: OnError | None
+) -> Iterator[Sample]:
     table = read_manifest(path)
     if split is not None:
-        _check_split(path, split, set(table.get("split", ())))
+        check_split(path, split, set(table.get("split", ())))
         table = table[table["split"] == split]
+    if label != "label":
+        table = _with_outcome(table, label, path)
     for line, cells in table.to_dict("index").items():
-        try:
-            yield from _row_entries(path.parent, cells, on_error)
-        except ImageError as error:
-            located = type(error)(error.image, f"{error.cause} (line {line} of {path.name})")
-            if on_error is None:
-                raise located from error.__cause__
-            on_error(located)
+        with _located(f"line {line} of {path.name}", on_error):
+            yield from _row_samples(path.parent, cells, takes_scans, on_error)
 
 
-def _row_entries(folder: Path, cells: dict[str, str], on_error: OnError | None) -> list[_Entry]:
-    def sources(column: str) -> list[FileSource]:
-        path = folder / Path(cells[column].replace("\\", "/")).expanduser()
-        return read_sources(path, on_error=on_error)
+@contextmanager
+def _located(place: str, on_error: OnError | None) -> Iterator[None]:
+    try:
+        yield
+    except ImageError as error:
+        error.cause += f" ({place})"
+        if on_error is None:
+            raise
+        on_error(error)
 
-    slices = sources("image")
-    if len(slices) > 1 and cells.get("slice"):
+
+def _with_outcome(table: pd.DataFrame, label: str, path: Path) -> pd.DataFrame:
+    if label not in table:
+        raise ValueError(f"{path} has no {label!r} column. It has: {', '.join(table.columns)}.")
+    if (is_blank := table[label] == "").any():
+        warnings.warn(
+            f"Left out of {path}: {is_blank.sum()} rows without a {label}, the first on line"
+            f" {is_blank.idxmax()}.",
+            stacklevel=4,
+        )
+    table = table[~is_blank]
+    if _as_outcome(table[label]).dtype != float:
+        check_spelling(table[label], lambda line: f"{path}, line {line}")
+    return table
+
+
+def _as_outcome(cells: pd.Series) -> pd.Series:
+    """Read measurements as numbers. Whole numbers may be classes, and stay text."""
+    numbers = pd.to_numeric(cells, errors="coerce")
+    return numbers if np.isfinite(numbers).all() and (numbers % 1).any() else cells
+
+
+def _row_samples(
+    folder: Path, cells: dict[str, str], takes_scans: bool, on_error: OnError | None
+) -> list[Sample]:
+    def path_in(column: str) -> Path:
+        return folder / Path(cells[column].replace("\\", "/")).expanduser()
+
+    sources = read_sources(path_in("image"), on_error=on_error)
+    masks = {
+        region: MaskFile(path_in(column), cells.get(f"{region}_label") or None)
+        for column in cells
+        if (region := column.removesuffix("_mask")) != column and cells[column]
+    }
+    for mask in masks.values():
+        files.check_exists(mask.path)
+    if cells.get("slice") and sum(len(source.slices()) for source in sources) > 1:
         raise ImageError(
             cells["image"],
             "is a whole volume, and its 'slice' cell cannot pick from it. Rename that column, or"
             " list one file for each slice",
         )
-    masks = {
-        name.removesuffix("_mask"): _paired(slices, sources(name), cells["image"], cells[name])
-        for name in cells
-        if name.endswith("_mask") and cells[name]
-    }
-    return [
-        _Entry(
-            source,
-            _with_slice(cells, i, len(slices)),
-            {region: mask[i] for region, mask in masks.items()},
-        )
-        for i, source in enumerate(slices)
-    ]
+    if takes_scans or masks:
+        sources = [as_one(sources)]
+    for region, mask in masks.items():
+        if mask.path.is_dir():
+            masks_of_slices(mask, sources[0], region)
+    return [Sample(source, cells, masks) for source in sources]
 
 
-def _paired(
-    slices: list[FileSource], masks: list[FileSource], image: str, mask: str
-) -> list[FileSource]:
-    """Return the mask of each slice; refuse where the order or the orientation is a guess."""
-    if len(masks) != len(slices):
-        raise ImageError(
-            image,
-            f"has {len(slices)} slices, but its mask {mask} has {len(masks)}. Export both on one"
-            " grid",
-        )
-    if len(slices) == 1 or masks[0].header.grid is not None:
-        return masks
-    by_name = {source.path.stem: source for source in masks}
-    if set(by_name) == {source.path.stem for source in slices} and len(by_name) == len(slices):
-        return [by_name[source.path.stem] for source in slices]
-    if slices[0].series or slices[0].header.layout != Layout():
-        raise ImageError(
-            image,
-            f"has an orientation, but its mask {mask} has none to match it by. Save the mask as"
-            " NIfTI, or name each picture after its DICOM file",
-        )
-    return masks
-
-
-def _folder_entries(root: Path, split: str | None, on_error: OnError | None) -> Iterator[_Entry]:
-    found = find_scans(root, on_error)
-    found.warn(root)
-    tops = [scan[0].path.relative_to(root).parts[:-1][:1] for scan in found.scans]
-    names = {name.lower() for top in tops for name in top}
-    levels = [] if not names else ["split", "label"] if names <= SPLIT_NAMES else ["label"]
-    if split is not None:
-        _check_split(root, split, names if "split" in levels else set())
-    for scan in found.scans:
-        for index, source in enumerate(scan):
-            relative = source.path.relative_to(root)
-            folders = relative.parts[:-1]
-            if len(folders) < len(levels):
-                raise ValueError(
-                    f"{source.path} lies outside the class folders. Move it into one; for images "
-                    "without labels, use read_images(path)."
-                )
-            if any(name.lower() in SPLIT_NAMES for name in folders["split" in levels :][:2]):
-                raise ValueError(
-                    f"{source.path} would get a split's name as its class or patient. Arrange the "
-                    "folders as split/class/image, with no other images beside the splits."
-                )
-            cells = {"image": relative.as_posix(), **dict(zip(levels, folders, strict=False))}
-            if "split" in cells:
-                cells["split"] = cells["split"].lower()
-            if split in (None, cells.get("split")):
-                patient_folder = folders[len(levels)] if len(folders) > len(levels) else None
-                yield _Entry(source, _with_slice(cells, index, len(scan)), {}, patient_folder)
-
-
-def _with_slice(cells: dict[str, str], index: int, n_slices: int) -> dict[str, str]:
-    return cells if n_slices == 1 else {**cells, "slice": str(index)}
-
-
-def _check_split(path: Path, split: str, splits: set[str]) -> None:
-    if split not in splits:
-        raise ValueError(
-            f"{path} has no split {split!r}. Its splits are: {', '.join(sorted(splits)) or 'none'}."
-        )
-
-
-def _patient_ids(entries: list[_Entry], pattern: str | None) -> list[str] | None:
-    """Take the ids from the most trustworthy place that has one for every image."""
-    if pattern is not None:
-        return [_id_in_name(entry.source.path, pattern) for entry in entries]
-    if "patient" in entries[0].cells:
-        return [entry.cells["patient"] for entry in entries]
-    in_headers = [
-        None if e.source.path.suffix.lower() in PICTURE_ENDINGS else e.source.header.patient
-        for e in entries
-    ]
-    in_layout = [entry.folder or _volume_name(entry) for entry in entries]
-    owners = {
-        (entry.cells.get("label"), name or entry.cells["image"])
-        for entry, name in zip(entries, in_layout, strict=True)
-    }
-    if len(set(in_headers) - {None}) == 1 < len(owners):
-        in_headers = [None] * len(entries)  # Anonymisers often give everyone one id.
-    ids = [first or second for first, second in zip(in_headers, in_layout, strict=True)]
-    return [str(patient) for patient in ids] if all(ids) else None
-
-
-def _volume_name(entry: _Entry) -> str | None:
-    source = entry.source
-    if not source.is_slice:
-        return None
-    return source.series.uid if source.series else entry.cells["image"]
-
-
-def _id_in_name(path: Path, pattern: str) -> str:
-    try:
-        match = re.search(pattern, path.name)
-    except re.error as error:
-        raise ValueError(
-            f"The patient pattern {pattern!r} is no regular expression: {error}."
-        ) from None
-    if not match or not match[min(1, match.re.groups)]:
-        raise ValueError(f"The patient pattern {pattern!r} finds no id in {path.name!r}.")
-    return match[min(1, match.re.groups)]
+def _rows(
+    sample: Sample, label: str, takes_scans: bool, root: Path | None
+) -> Iterator[tuple[LungImage, dict[str, str]]]:
+    """Yield a sample's records and their cells. Under a `root`, each is named by its own file."""
+    cells = sample.cells
+    regions = [column.removesuffix("_mask") for column in cells if column.endswith("_mask")]
+    used = {label, *_NOT_METADATA, *(f"{r}_{kind}" for r in regions for kind in ("mask", "label"))}
+    image = LungImage(
+        as_scan(sample.source) if takes_scans else sample.source,
+        annotations=sample.annotations,
+        metadata={column: cell for column, cell in cells.items() if column not in used},
+    )
+    images = [image] if takes_scans else image.slices()
+    if len(images) == 1:
+        yield images[0], cells
+        return
+    for index, part in enumerate(images):
+        name = part.source.path.relative_to(root).as_posix() if root else cells["image"]
+        yield part, {**cells, "image": name, "slice": str(index)}

@@ -14,6 +14,8 @@ import pandas as pd
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
+# Spreadsheets add and drop these zeros.
+_PADDED_NUMBER = re.compile(r"^0*(\d+)(?:[.,]0+)?$")
 _ALIASES = {
     "image_path": "image",
     "images": "image",
@@ -34,7 +36,7 @@ def read_manifest(path: Path) -> pd.DataFrame:
             f"{path} has no header with an 'image' column. A manifest needs one, and may have "
             "'label', 'patient', 'split' and '<region>_mask'."
         )
-    columns = [_column_name(cell) for cell in rows[0][1]]
+    columns = [column_name(cell) for cell in rows[0][1]]
     named = [name for name in columns if name]
     for name in named:
         if named.count(name) > 1:
@@ -107,10 +109,11 @@ def _sheet_rows(path: Path) -> _Rows:
 
 
 def _is_header(cells: list[str]) -> bool:
-    return "image" in map(_column_name, cells)
+    return "image" in map(column_name, cells)
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
+    """Return a column's name in the spelling that the table has."""
     name = re.sub(r"[\s\-]+", "_", _clean(cell).lower())
     return _ALIASES.get(name, name)
 
@@ -138,12 +141,14 @@ def _checked_column(table: pd.DataFrame, name: str, path: Path) -> pd.DataFrame:
 
 
 def check_spelling(values: pd.Series, place: Callable[[object], str]) -> None:
-    """Refuse values that differ only in case or spacing; `place` says where an index lies."""
-    spellings: dict[str, str] = {}
+    """Refuse values that differ only in case, spacing or zeros; `place` says where a row lies."""
+    spellings: dict[str, tuple[object, str]] = {}
     for index, value in values.drop_duplicates().items():
         plain = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
-        if spellings.setdefault(plain, value) != value:
+        first, spelling = spellings.setdefault(_PADDED_NUMBER.sub(r"\1", plain), (index, value))
+        if spelling != value:
+            where = f" ({place(first).rpartition(', ')[2]})" if place(first) != place(index) else ""
             raise ValueError(
-                f"{place(index)}: the {values.name} {value!r} is also spelled {spellings[plain]!r}."
+                f"{place(index)}: the {values.name} {value!r} is also spelled {spelling!r}{where}."
                 " Spell it one way, or give different things different names."
             )

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,13 +15,16 @@ from featurelung.execution.cache import pack_masks, unpack_masks
 from featurelung.execution.parallel import map_images
 from featurelung.image.arrays import resize_mask
 from featurelung.image.loaded import LoadedImage
+from featurelung.image.mask_names import scan_stems, slice_suffix
 from featurelung.image.record import LungImage, as_images
+from featurelung.image.resampling import resample_mask
+from featurelung.image.sources import SeriesSource, Source
 from featurelung.io.atomic import written_whole
 from featurelung.io.errors import ImageError
-from featurelung.io.header import Grid
+from featurelung.io.grid import Grid
 from featurelung.io.pictures import write_png
 
-_ENDING = re.compile(r"(\.nii)?\.[A-Za-z]\w{1,4}$")
+_ENDINGS = {"png": ".png", "nifti": ".nii.gz", "seg": ".seg.dcm"}
 
 
 def write_masks(
@@ -34,129 +36,172 @@ def write_masks(
     overwrite: bool = False,
     n_jobs: int | None = None,
 ) -> list[Path]:
-    """Write `<scan>_<region>.nii.gz` or `<image>_<region>.png`, and return the paths.
+    """Write each region's mask on the grid of its image's file, also after resampling.
+
+    Every file, and the folder of a scan's pictures, reads back as that image's mask.
 
     Parameters
     ----------
     images : list of LungImage
-        Records that have been through a segmenter.
+        Scans, slices or X-rays that have been through a segmenter.
     folder : path
     regions : sequence of str, optional
         By default every mask.
-    format : {"png", "nifti"}, optional
-        By default NIfTI on the source's grid for whole volumes and evenly spaced series,
-        and PNG for everything else.
+    format : {"png", "nifti", "seg"}, optional
+        "seg" is DICOM SEG, for DICOM images. By default NIfTI for volumes and evenly spaced
+        series, if no slice is left out, and PNG for everything else.
     overwrite : bool
         Whether existing files may be replaced. If not, nothing is written when one exists.
     n_jobs : int, optional
+        Images segmented at once.
+
+    Returns
+    -------
+    list of Path
+        `<scan>_<region>.nii.gz`, `<scan>_<region>.seg.dcm` or `<image>_<region>.png`.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import featurelung as fl
+    >>> scans = fl.make_phantoms(1, 8, size=64, sample="scan", random_state=0).images
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     [path.name for path in fl.write_masks(fl.OtsuLungMask().transform(scans), folder)]
+    ['image0_lung.nii.gz']
     """
-    if format not in (None, "png", "nifti"):
-        raise ValueError(f"format must be 'png', 'nifti' or None. Got {format!r} instead.")
+    if format not in (None, *_ENDINGS):
+        raise ValueError(f"format must be one of {list(_ENDINGS)} or None. Got {format!r} instead.")
     images = as_images(images)
     wanted = [regions] if isinstance(regions, str) else regions
-    packed = map_images(partial(_packed_masks, wanted), images, n_jobs=n_jobs)
-    scans = group_by_scan(images)
-    plan: dict[Path, tuple[str, list[int]]] = {}
-    for stem, rows in zip(scan_stems([images[rows[0]] for rows in scans]), scans, strict=True):
-        ordered = _whole_volume(images, rows)
-        if format == "nifti" and ordered is None and len(rows) > 1:
-            raise ImageError(
-                images[rows[0]].scan, "is incomplete or unevenly spaced. Write PNG instead"
-            )
-        for region in unpack_masks(packed[rows[0]]):
-            if format == "nifti" or (format is None and ordered):
-                plan[Path(folder, f"{stem}_{region}.nii.gz")] = region, ordered or rows
-                continue
-            for row in rows:
-                plan[Path(folder, f"{stem}{slice_suffix(images[row])}_{region}.png")] = (
-                    region,
-                    [row],
-                )
-    if not overwrite and (taken := next(filter(Path.exists, plan), None)):
-        raise FileExistsError(f"{taken} exists. Pass overwrite=True to replace it.")
-    for path, (region, rows) in plan.items():
-        stack = np.stack([unpack_masks(packed[row])[region] for row in rows]).view(np.uint8)
-        with written_whole(path) as draft:
-            _write(draft, stack, [images[row] for row in rows])
-    return list(plan)
-
-
-def group_by_scan(images: Sequence[LungImage]) -> list[list[int]]:
-    """Return the positions of each scan's images. An array is a scan of its own."""
-    scans: dict[object, list[int]] = {}
-    for row, image in enumerate(images):
-        scans.setdefault(image.scan if image.source.path else row, []).append(row)
-    return list(scans.values())
-
-
-def scan_stems(firsts: Sequence[LungImage]) -> list[str]:
-    """Return a file name without ending for each scan; folders or numbers tell equal ones apart."""
-    paths = [
-        Path(image.scan if image.source.path else f"image{i}") for i, image in enumerate(firsts)
+    scans = _gather(images, map_images(partial(_packed_masks, wanted), images, n_jobs=n_jobs))
+    stems = scan_stems([scan.source for scan in scans])
+    plans = [
+        scan.plan(Path(folder), stem, format or scan.default_format())
+        for scan, stem in zip(scans, stems, strict=True)
     ]
-    for depth in range(1, 4):
-        stems = [
-            _ENDING.sub("", "_".join(path.parts[bool(path.anchor) :][-depth:])) for path in paths
-        ]
-        if len({stem.casefold() for stem in stems}) == len(stems):
-            return stems
-    return [f"{number}_{_ENDING.sub('', path.name)}" for number, path in enumerate(paths)]
+    paths = [path for plan in plans for path in plan]
+    if not overwrite and (taken := next(filter(Path.exists, paths), None)):
+        raise FileExistsError(f"{taken} exists. Pass overwrite=True to replace it.")
+    for scan, plan in zip(scans, plans, strict=True):
+        scan.write(plan)
+    return paths
 
 
-def slice_suffix(image: LungImage) -> str:
-    """Return what tells an image from the others of its scan."""
-    if image.source.index is not None:
-        return f"_{image.source.index:04d}"
-    return "_" + _ENDING.sub("", image.name) if image.source.series else ""
+# For each file: its region, its format, and for a picture its slice.
+_Plan = dict[Path, tuple[str, str, int | None]]
 
 
-def _packed_masks(regions: Sequence[str] | None, image: LoadedImage) -> bytes:
-    masks = {region: image.mask(region) for region in regions or image.masks or ["lung"]}
-    # After a Resampler, the masks go back to the source's grid.
-    shape = image.given.source.header.shape[1:]
-    return pack_masks({region: resize_mask(mask, shape) for region, mask in masks.items()})
+@dataclass
+class _ScanMasks:
+    """The packed masks of a scan or a picture, by the number of the slice that they start at."""
+
+    source: Source
+    grid: Grid
+    regions: list[str]
+    indices: list[int] = field(default_factory=list)
+    packed: dict[int, bytes] = field(default_factory=dict)
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.indices) == self.source.header.shape[0]
+
+    def default_format(self) -> str:
+        is_volume = len(self.source.shape) == 3 and self.is_whole
+        if isinstance(self.source, SeriesSource):
+            grid = self.source.header.grid
+            # NIfTI cannot hold uneven slices, and its viewers cannot follow a tilted gantry.
+            is_volume &= grid is not None and grid.is_regular
+        return "nifti" if is_volume and self.grid.offsets is None else "png"
+
+    def plan(self, folder: Path, stem: str, format: str) -> _Plan:
+        if format == "png":
+            slices = self.source.slices()
+            return {
+                folder / f"{stem}{slice_suffix(slices[index])}_{region}.png": (
+                    region,
+                    format,
+                    index,
+                )
+                for region in self.regions
+                for index in self.indices
+            }
+        header = self.source.header
+        if format == "seg" and not (header.dicom and header.grid):
+            raise ImageError(self.source.label, "is no DICOM with positions. Write NIfTI or PNG")
+        if not self.is_whole:
+            raise ImageError(self.source.label, "lacks some of its slices. Write PNG instead")
+        if format == "nifti" and self.grid.offsets is not None:
+            raise ImageError(
+                self.source.label, "is unevenly spaced. Write PNG or DICOM SEG instead"
+            )
+        ending = _ENDINGS[format]
+        return {folder / f"{stem}_{r}{ending}": (r, format, None) for r in self.regions}
+
+    def write(self, plan: _Plan) -> None:
+        volumes = {region: np.zeros(self.grid.shape, np.uint8) for region in self.regions}
+        for start, packed in self.packed.items():
+            for region, mask in unpack_masks(packed).items():
+                volumes[region][start : start + len(mask)] = mask
+        slices, layout = self.source.slices(), self.source.header.layout
+        for path, (region, format, index) in plan.items():
+            with written_whole(path) as draft:
+                if index is not None:
+                    _write_picture(draft, volumes[region][index], slices[index])
+                elif format == "seg":
+                    _write_seg(draft, volumes[region], region, self.source)
+                elif self.source.header.grid is None:
+                    _write_nifti(draft, volumes[region], self.grid)
+                else:
+                    stored = self.grid.turned(layout.inverse())
+                    _write_nifti(draft, layout.to_stored(volumes[region]), stored)
 
 
-def _whole_volume(images: list[LungImage], rows: list[int]) -> list[int] | None:
-    """Return the rows from feet to head if they make a volume on one grid, else `None`."""
-    first = images[rows[0]].source
-    if first.series is None:
-        ordered = sorted(rows, key=lambda row: images[row].source.index or 0)
-        is_whole = [images[row].source.index for row in ordered] == list(
-            range(first.header.shape[0])
-        )
-        return ordered if is_whole else None
-    if len(rows) < max(2, first.series.n_slices) or first.series.slice_spacing is None:
-        return None
-    ordered = sorted(rows, key=lambda row: _grid(images[row]).origin[2])
-    gaps = np.diff([_grid(images[row]).origin for row in ordered], axis=0)
-    normal = np.reshape(_grid(images[rows[0]]).direction, (3, 3))[:, 2]
-    # A tilted gantry shears the stack, which NIfTI viewers cannot follow.
-    is_even = np.allclose(
-        gaps, (gaps.mean(axis=0) @ normal) * normal, atol=0.02 * gaps[:, 2].mean()
-    )
-    return ordered if is_even else None
+def _packed_masks(regions: Sequence[str] | None, image: LoadedImage) -> tuple[list[str], bytes]:
+    original, masks = LoadedImage(image.given), {}
+    for region in regions or image.masks or ["lung"]:
+        mask = image.mask(region)
+        if image.ndim == 2:
+            mask = resize_mask(mask, original.shape)[None]
+        elif not image.grid.matches(original.grid):
+            mask = resample_mask(mask, image.grid, original.grid)
+        masks[region] = mask
+    return list(masks), pack_masks(masks)
 
 
-def _write(path: Path, stack: np.ndarray, images: list[LungImage]) -> None:
-    header = images[0].source.header
-    if path.suffix == ".png":
-        write_png(
-            path, 255 * (header.layout.to_stored(stack) if header.is_one_picture else stack)[0]
-        )
+def _gather(images: list[LungImage], results: list[tuple[list[str], bytes]]) -> list[_ScanMasks]:
+    """Put slices back on their scan. A picture or a slice that comes twice starts another."""
+    scans: list[_ScanMasks] = []
+    latest: dict[object, _ScanMasks] = {}
+    for image, (regions, packed) in zip(images, results, strict=True):
+        source, start = image.source.scan or image.source, image.source.index or 0
+        key = source.label if source.path else source, tuple(regions)
+        if key not in latest or start in latest[key].indices:
+            given = LungImage(source, spacing=image._given.spacing)
+            latest[key] = _ScanMasks(source, source.header.grid or given.load().grid, regions)
+            scans.append(latest[key])
+        latest[key].packed[start] = packed
+        latest[key].indices += range(start, start + image.source.header.shape[0])
+    return scans
+
+
+def _write_picture(path: Path, mask: np.ndarray, image: Source) -> None:
+    header = image.header
+    stored = header.layout.to_stored(mask[None])[0] if header.layout.axes[0] == 0 else mask
+    write_png(path, 255 * stored, header.exif_orientation)
+
+
+def _write_nifti(path: Path, stored: np.ndarray, grid: Grid) -> None:
+    from featurelung.io import nifti
+
+    nifti.write(path, stored, grid)
+
+
+def _write_seg(path: Path, mask: np.ndarray, region: str, scan: Source) -> None:
+    from featurelung.io import dicom_seg
+
+    stored = scan.header.layout.to_stored(mask)
+    if not isinstance(scan, SeriesSource):
+        dicom_seg.write(path, stored, region, [scan.path])
         return
-    from featurelung.io.medical import write_volume
-
-    grid = header.grid
-    if images[0].source.series and len(images) > 1:
-        # The stored order runs along the slices' normal, which may point to the feet.
-        start, end = (_grid(images[i]) for i in ((-1, 0) if 0 in header.layout.flips else (0, -1)))
-        gap = float(np.linalg.norm(np.subtract(end.origin, start.origin))) / (len(images) - 1)
-        grid = replace(start, spacing=(*start.spacing[:2], gap))
-    write_volume(path, header.layout.to_stored(stack), grid)
-
-
-def _grid(image: LungImage) -> Grid:
-    grid = image.source.header.grid
-    assert grid is not None
-    return grid
+    paths = scan.series.paths
+    dicom_seg.write(path, stored, region, paths[::-1] if 0 in scan.header.layout.flips else paths)

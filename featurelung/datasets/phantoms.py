@@ -2,47 +2,71 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
-import cv2
 import numpy as np
 import pandas as pd
+from scipy import ndimage
 
 from featurelung._estimator import draw_seed
+from featurelung.datasets.chest_drawing import Chest
 from featurelung.datasets.dataset import Dataset
-from featurelung.image.hounsfield import AIR, SOFT_TISSUE
+from featurelung.image.hounsfield import SOFT_TISSUE
 from featurelung.image.record import LungImage
 
-_FIELD_OF_VIEW = 380.0
-_FAT, _BONE, _TABLE = -100.0, 600.0, 150.0
+_FIELD_OF_VIEW, _SCAN_LENGTH = 380.0, 240.0
+# Each site's scanner: its blur in pixels, its noise as a factor, and its offset in HU.
+_SITES = {"north": (0.0, 1.0, 0.0), "south": (0.7, 0.7, 15.0), "west": (0.0, 1.6, -10.0)}
 
 
 def make_phantoms(
     n_patients: int = 12,
-    n_slices: int = 4,
+    n_slices: int | None = None,
     *,
+    sample: str = "slice",
     size: int = 256,
     noise: float = 20.0,
     random_state: Any = None,
 ) -> Dataset:
-    """Return synthetic slices in HU, with ribs, vessels, a table and their true masks.
+    """Return synthetic chests in HU, with ribs, vessels, a table and their true masks.
 
-    Every second patient has the label "lesion" and hazy patches on each slice; the others are
+    Every second patient has the label "lesion" and hazy patches in the lungs; the others are
     "clear". A patient's slices resemble each other, as real ones do. The masks "lung" and
     "lesion" are annotations.
+
+    A scan also has one "nodule", which tends to be larger, more lobed and less even in the ill.
+    Its `site` is one of three, whose scanners differ in sharpness, noise and offset, and it has
+    an `age` and a `sex`. These are in the table and in `metadata`.
 
     Parameters
     ----------
     n_patients : int
-    n_slices : int
-        For each patient.
+    n_slices : int, optional
+        For each patient. By default 4 slices, or a scan of 32.
+    sample : {"slice", "scan"}
+        Whether a row is a slice, or a patient's whole scan.
     size : int
         The side in pixels.
     noise : float
         The standard deviation in HU.
     random_state : int, optional
+
+    Returns
+    -------
+    Dataset
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> data = fl.make_phantoms(2, sample="scan", size=64, random_state=0)
+    >>> data.images[0].shape, list(data.frame)
+    ((32, 64, 64), ['label', 'patient', 'site', 'age', 'sex'])
     """
+    if sample not in ("slice", "scan"):
+        raise ValueError(f"sample must be 'slice' or 'scan'. Got {sample!r} instead.")
+    if n_slices is None:
+        n_slices = 32 if sample == "scan" else 4
     if min(n_patients, n_slices) < 1 or size < 32 or noise < 0:
         raise ValueError(
             "make_phantoms needs n_patients >= 1, n_slices >= 1, size >= 32 and noise >= 0."
@@ -51,116 +75,93 @@ def make_phantoms(
     images, rows = [], []
     for number in range(n_patients):
         patient, is_ill = f"phantom{number:03d}", number % 2 == 1
-        chest = _Chest(
-            size,
-            rng.uniform(0.74, 0.9),
-            rng.uniform(0.54, 0.66),
-            rng.uniform(-880, -820),
-            rng.uniform(-0.05, 0.05, 2),
-        )
-        for height in np.linspace(0, 1, n_slices + 2)[1:-1]:
-            pixels, masks = chest.draw(height, is_ill, rng)
-            pixels += rng.normal(0, noise, pixels.shape)
-            image = LungImage(
-                np.rint(pixels).astype(np.int16),
-                annotations=masks,
-                units="hu",
-                spacing=_FIELD_OF_VIEW / size,
-                patient=patient,
+        chest, facts = Chest.random(size, rng), {}
+        spacing: tuple[float, ...] = (_FIELD_OF_VIEW / size,) * 2
+        if sample == "scan":
+            spacing = (_SCAN_LENGTH / n_slices, *spacing)
+            facts = _covariates(number, is_ill, rng)
+            drawn = [_scan(chest, n_slices, is_ill, spacing, facts["site"], noise, rng)]
+        else:
+            drawn = list(_slices(chest, n_slices, is_ill, noise, rng))
+        for pixels, masks in drawn:
+            images.append(
+                LungImage(
+                    np.rint(pixels).astype(np.int16),
+                    annotations=masks,
+                    units="hu",
+                    spacing=spacing,
+                    patient=patient,
+                    metadata=facts,
+                )
             )
-            images.append(image)
-            rows.append({"label": "lesion" if is_ill else "clear", "patient": patient})
+            rows.append({"label": "lesion" if is_ill else "clear", "patient": patient, **facts})
     return Dataset(images, pd.DataFrame(rows))
 
 
-@dataclass
-class _Chest:
-    """One patient. In body coordinates the skin is the unit circle, and y points to the back."""
-
-    size: int
-    width: float
-    depth: float
-    lung_density: float
-    shift: np.ndarray
-
-    def __post_init__(self) -> None:
-        axis = np.linspace(-1, 1, self.size, dtype=np.float32)
-        self.x = (axis[None] - self.shift[0]) / self.width
-        self.y = (axis[:, None] - self.shift[1]) / self.depth
-
-    def draw(
-        self, height: float, is_ill: bool, rng: np.random.Generator
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        pixels = np.full((self.size, self.size), AIR, np.float32)
-        pixels[(np.abs(self.y - 1.25 + 0.12 * self.x**2) < 0.025) & (np.abs(self.x) < 1)] = _TABLE
-        pixels[self._oval(0, 0, 1, 1, power=2.4)] = _FAT
-        pixels[self._oval(0, 0, 0.92, 0.89, power=2.4)] = SOFT_TISSUE
-        for angle in np.linspace(0, 2 * np.pi, 12, endpoint=False) + 0.5 * height:
-            pixels[self._oval(0.87 * np.cos(angle), 0.83 * np.sin(angle), 0.04, 0.045)] = _BONE
-        pixels[self._oval(0, 0.5, 0.11, 0.15)] = _BONE / 2
-        reach = 0.68 + 0.1 * np.sin(np.pi * height)
-        heart = self._oval(0.07, -0.22, 0.34 - 0.14 * height, 0.42)
-        between = self._oval(0, 0.4, 0.17, 0.5) | (np.abs(self.x) < 0.07)
-        lung = (
-            _blur(
-                self._oval(0, 0.02, reach, reach - 0.04, power=2.3) & ~heart & ~between,
-                self.size / 60,
-            )
-            > 0.5
-        )
-        parenchyma = self.lung_density + 15 * self._texture(rng, self.size / 100)
-        parenchyma += (SOFT_TISSUE - parenchyma) * self._vessels(rng)
-        opacity = self._lesions(lung, rng) if is_ill else np.zeros_like(pixels)
-        parenchyma += (SOFT_TISSUE - parenchyma) * opacity
-        pixels[lung] = parenchyma[lung]
-        return _blur(pixels, 0.6), {"lung": lung, "lesion": lung & (opacity > 0.15)}
-
-    def _oval(self, x: float, y: float, across: float, down: float, power: float = 2) -> np.ndarray:
-        return np.abs((self.x - x) / across) ** power + np.abs((self.y - y) / down) ** power < 1
-
-    def _texture(self, rng: np.random.Generator, grain: float) -> np.ndarray:
-        field = _blur(rng.standard_normal((self.size, self.size)), grain)
-        return field / field.std()
-
-    def _vessels(self, rng: np.random.Generator) -> np.ndarray:
-        """Draw branches that fan out from the roots of the lungs, thinner as they go."""
-        canvas = np.zeros((512, 512), np.uint8)
-        for side in rng.choice((-1, 1), 70):
-            angle, distance = rng.uniform(-1.9, 1.9), rng.uniform(0.05, 0.6)
-            direction = np.array([side * np.cos(angle), 1.3 * np.sin(angle)])
-            start = np.array([0.2 * side, 0.1]) + distance * direction
-            ends = np.array(
-                [start, start + rng.uniform(0, 0.1) * (direction + rng.normal(0, 0.3, 2))]
-            )
-            first, last = (
-                ((ends * (self.width, self.depth) + self.shift + 1) * 256).astype(int).tolist()
-            )
-            cv2.line(
-                canvas,
-                first,
-                last,
-                (int(255 - 220 * distance),),
-                max(1, round(5 - 9 * distance)),
-                cv2.LINE_AA,
-            )
-        return cv2.resize(
-            canvas, (self.size, self.size), interpolation=cv2.INTER_AREA
-        ) / np.float32(255)
-
-    def _lesions(self, lung: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return the opacity of ragged patches in the outer lung."""
-        patches = np.zeros_like(lung)
-        for row, column in rng.choice(
-            np.argwhere(lung & ~self._oval(0, 0, 0.45, 0.45)), rng.integers(2, 5)
-        ):
-            patches |= self._oval(self.x[0, column], self.y[row, 0], *rng.uniform(0.11, 0.22, 2))
-        outline = (
-            _blur(patches, self.size / 80) * (1 + 0.25 * self._texture(rng, self.size / 60)) > 0.5
-        )
-        return _blur(outline, self.size / 200) * (
-            rng.uniform(0.35, 0.6) + 0.07 * self._texture(rng, self.size / 150)
-        )
+_Drawn = tuple[np.ndarray, dict[str, np.ndarray]]
 
 
-def _blur(layer: np.ndarray, sigma: float) -> np.ndarray:
-    return cv2.GaussianBlur(layer.astype(np.float32), (0, 0), sigma)
+def _covariates(number: int, is_ill: bool, rng: np.random.Generator) -> dict[str, str]:
+    return {
+        "site": list(_SITES)[number // 2 % len(_SITES)],
+        "age": str(round(rng.normal(65 if is_ill else 59, 9))),
+        "sex": str(rng.choice(["female", "male"])),
+    }
+
+
+def _slices(
+    chest: Chest, count: int, is_ill: bool, noise: float, rng: np.random.Generator
+) -> Iterator[_Drawn]:
+    for height in np.linspace(0, 1, count + 2)[1:-1]:
+        pixels, masks = chest.draw(height, is_ill, rng)
+        pixels += rng.normal(0, noise, pixels.shape)
+        yield pixels, masks
+
+
+def _scan(
+    chest: Chest,
+    count: int,
+    is_ill: bool,
+    spacing: tuple[float, ...],
+    site: str,
+    noise: float,
+    rng: np.random.Generator,
+) -> _Drawn:
+    heights = (np.arange(count) + 0.5) / count
+    # The lungs rise from the diaphragm and taper to the apex.
+    fullness = np.sqrt(np.clip(np.minimum((heights - 0.06) / 0.12, (0.94 - heights) / 0.3), 0, 1))
+    planes = [chest.draw(h, False, rng, share) for h, share in zip(heights, fullness, strict=True)]
+    pixels = np.stack([plane for plane, _ in planes])
+    lung = np.stack([masks["lung"] for _, masks in planes])
+    depth = ndimage.distance_transform_edt(lung, spacing)
+    opacity = np.zeros_like(pixels)
+    for _ in range(rng.integers(3, 6) if is_ill else 0):
+        patch = _blob(lung & (depth < 20), rng.uniform(25, 40), 0.2, spacing, rng)
+        opacity[patch & lung] = rng.uniform(0.35, 0.6)
+    opacity = ndimage.gaussian_filter(opacity, (0, chest.size / 200, chest.size / 200)) * lung
+    pixels += (SOFT_TISSUE - pixels) * opacity
+    radius, roughness = rng.uniform(9, 15) if is_ill else rng.uniform(6, 11), 0.08 + 0.12 * is_ill
+    nodule = _blob(depth >= min(radius, depth.max()), radius, roughness, spacing, rng)
+    pixels[nodule] = rng.normal(SOFT_TISSUE - 30 * is_ill, 250 * roughness, nodule.sum())
+    blur, noise_factor, offset = _SITES[site]
+    pixels = ndimage.gaussian_filter(pixels, (0, blur, blur))
+    pixels += rng.normal(offset, noise * noise_factor, pixels.shape)
+    return pixels, {"lung": lung | nodule, "lesion": (opacity > 0.15) & ~nodule, "nodule": nodule}
+
+
+def _blob(
+    allowed: np.ndarray,
+    radius: float,
+    roughness: float,
+    spacing: tuple[float, ...],
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Return a lobed ball, with its radius in millimetres, around one of the allowed voxels."""
+    centres = np.argwhere(allowed)
+    centre = rng.choice(centres) if len(centres) else np.array(allowed.shape) // 2
+    axes = zip(np.ix_(*map(np.arange, allowed.shape)), centre, spacing, strict=True)
+    offsets = [
+        ((index - middle) * step / radius).astype(np.float32) for index, middle, step in axes
+    ]
+    lobes = sum(np.sin(rng.uniform(2, 4) * along + rng.uniform(0, 2 * np.pi)) for along in offsets)
+    return np.sqrt(sum(along**2 for along in offsets)) < 1 + roughness * lobes

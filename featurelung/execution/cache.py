@@ -1,19 +1,20 @@
-"""Results remembered per image, in this process or in a folder."""
+"""Results cached per image, in this process or in a folder."""
 
 from __future__ import annotations
 
 import json
+import math
 import os
 import threading
 import zlib
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
-import joblib
 import numpy as np
 import xxhash
 
@@ -25,13 +26,13 @@ Memory = bool | str | os.PathLike[str]
 # Apart, so that wide rows cannot push out the masks, which cost far more to make.
 BUDGETS = {"masks": 2**28, "rows": 2**29}
 _ENTRY_OVERHEAD = 200
-_HOW_NOT_WHAT = ("n_jobs", "memory", "verbose")
+_Volume = TypeVar("_Volume")
 
 
 class Store(ABC):
     """Bytes by key."""
 
-    def remember(
+    def get(
         self, keys: Sequence[str], compute: Callable[[list[int]], Sequence[bytes]]
     ) -> list[bytes]:
         """Return a value for each key; `compute` gets the positions of those not yet known."""
@@ -126,7 +127,41 @@ class FolderStore(Store):
                 path.unlink()
 
 
+class RecentVolumes:
+    """Keeps the few volumes whose slices are being worked on, and more while they are small."""
+
+    def __init__(self, n_kept: int = 3, budget: int = 2**28) -> None:
+        self.n_kept, self.budget = n_kept, budget
+        self._volumes: dict[Hashable, Any] = {}
+        self._decoding: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+        self._lock = threading.Lock()
+        _RECENT_VOLUMES.append(self)
+
+    def get(self, key: Hashable, decode: Callable[[], _Volume]) -> _Volume:
+        """Return a volume. Threads that want the same one wait, and all others go on."""
+        with self._lock:
+            decoding = self._decoding.setdefault(key, threading.Lock())
+        with decoding:
+            with self._lock:
+                volume = self._volumes.pop(key, None)
+                while len(self._volumes) >= self.n_kept and self._is_full():
+                    del self._volumes[next(iter(self._volumes))]
+            volume = decode() if volume is None else volume
+            with self._lock:
+                self._volumes[key] = volume
+        return volume
+
+    def clear(self) -> None:
+        """Forget everything."""
+        with self._lock:
+            self._volumes.clear()
+
+    def _is_full(self) -> bool:
+        return not self.budget or sum(v.nbytes for v in self._volumes.values()) > self.budget
+
+
 _PROCESS_STORES = {kind: ProcessStore(budget) for kind, budget in BUDGETS.items()}
+_RECENT_VOLUMES: list[RecentVolumes] = []
 
 
 def store_for(memory: Memory, kind: str) -> Store | None:
@@ -137,9 +172,11 @@ def store_for(memory: Memory, kind: str) -> Store | None:
 
 
 def clear_cache(folder: str | os.PathLike[str] | None = None) -> None:
-    """Forget what this process remembers, and our entries in a `memory` folder if one is given."""
+    """Empty this process's cache, and remove our entries in a `memory` folder if one is given."""
     for store in _PROCESS_STORES.values():
         store.clear()
+    for volumes in _RECENT_VOLUMES:
+        volumes.clear()
     forget_files()
     if folder is not None:
         for kind in BUDGETS:
@@ -152,18 +189,14 @@ def hash_text(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(repr(parts).encode())
 
 
-def fingerprint(estimator: object) -> str:
-    """Hash the class, parameters and fitted state that decide an estimator's results."""
-    state = {
-        name: xxhash.xxh3_128_hexdigest(value) if isinstance(value, bytes) else value
-        for name, value in vars(estimator).items()
-        if name not in _HOW_NOT_WHAT and not name.startswith("_")
-    }
-    return joblib.hash((type(estimator).__module__, type(estimator).__name__, state))
+def hash_array(array: np.ndarray) -> str:
+    """Hash an array's values, type and shape."""
+    values = xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).data)
+    return f"{values}{array.dtype}{array.shape}"
 
 
 def pack_masks(masks: Mapping[str, np.ndarray]) -> bytes:
-    """Compress masks of one shape to a few kilobytes."""
+    """Compress masks of one shape to a few kilobytes a slice."""
     bits = b"".join(np.packbits(mask).tobytes() for mask in masks.values())
     shape = next(iter(masks.values())).shape
     return json.dumps([list(masks), shape]).encode() + b"\n" + zlib.compress(bits, 1)
@@ -172,9 +205,9 @@ def pack_masks(masks: Mapping[str, np.ndarray]) -> bytes:
 def unpack_masks(packed: bytes) -> dict[str, np.ndarray]:
     """Undo `pack_masks`."""
     description, _, bits = packed.partition(b"\n")
-    regions, (height, width) = json.loads(description)
+    regions, shape = json.loads(description)
     rows = np.frombuffer(zlib.decompress(bits), np.uint8).reshape(len(regions), -1)
     return {
-        region: np.unpackbits(row, count=height * width).view(bool).reshape(height, width)
+        region: np.unpackbits(row, count=math.prod(shape)).view(bool).reshape(shape)
         for region, row in zip(regions, rows, strict=True)
     }

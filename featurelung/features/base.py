@@ -3,42 +3,47 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import field
 from functools import partial
-from typing import Any, Self
+from itertools import islice
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from featurelung._estimator import MEMORY, N_JOBS, SEQUENCE, integer, one_of, parameters
-from featurelung.execution.cache import Memory, fingerprint, hash_text, store_for
+from featurelung._estimator import MEMORY, N_JOBS, one_of, parameters
+from featurelung.execution.cache import Memory, hash_text, store_for
 from featurelung.execution.parallel import map_batches
 from featurelung.image.loaded import LoadedImage
-from featurelung.image.record import as_images
-from featurelung.image.region import Region, ValueRange
-from featurelung.image.steps import ImageEstimator
-from featurelung.image.units import check_units, common_units
-from featurelung.io.errors import blaming
+from featurelung.image.record import LungImage, as_images, indexed_like
+from featurelung.image.region import Region
+from featurelung.image.steps import ImageEstimator, fingerprint
+from featurelung.image.units import check_ndim, check_units, common_units
+from featurelung.io.errors import blaming, listing
 
 
 @parameters
 class Extractor(TransformerMixin, ImageEstimator):
     """Turns each image into a row of named numbers.
 
-    A subclass supplies `_names` and `_measure`.
+    A subclass supplies `_names()`, and `_measure(region)` for a `Region` that is not empty. On a
+    scan, it gets each slice that holds the region, and the rows are averaged, weighted by area.
+    If the class sets `_works_in_3d = True`, it gets the 3D region instead.
 
     Parameters
     ----------
     region : str or None
         The mask to measure. `None` is the whole image.
-    on_empty : {"zeros", "nan", "error"}
-        What an empty mask gives.
+    on_empty : {"auto", "zeros", "nan", "error"}
+        What an empty mask gives. "auto" is zeros on a slice, and for sizes. On a scan it is NaN,
+        since a mean of 0 HU would pass for a measurement.
     n_jobs : int, optional
         Images measured at once, in threads unless a joblib backend says otherwise.
     memory : bool or path
-        Where rows are remembered: in this process, nowhere, or in a folder.
+        Where rows are cached: in this process, nowhere, or in a folder.
     verbose : bool
         Whether to show a progress bar.
 
@@ -46,26 +51,48 @@ class Extractor(TransformerMixin, ImageEstimator):
     ----------
     units_ : str
         The units that it was fitted on. Others are refused.
+    ndim_ : int
+        2 if it was fitted on slices or X-rays, and 3 if on scans. The other kind is refused.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> class PeakFeatures(fl.Extractor):
+    ...     _works_in_3d = True
+    ...
+    ...     def _names(self):
+    ...         return ["highest"]
+    ...
+    ...     def _measure(self, region):
+    ...         return [region.values.max()]
+    >>> PeakFeatures(None).fit_transform([np.arange(8).reshape(2, 2, 2)])
+    array([[7.]])
     """
 
     region: str | None = field(default="lung", kw_only=False)
-    on_empty: str = "zeros"
+    on_empty: str = "auto"
     n_jobs: int | None = None
     memory: Memory = True
     verbose: bool = False
 
+    _works_in_3d: ClassVar[bool] = False
+    # Whether zeros are the true measures of an empty region.
+    _is_size: ClassVar[bool] = False
     _parameter_constraints = {
         "region": [str, None],
-        "on_empty": [one_of("zeros", "nan", "error")],
+        "on_empty": [one_of("auto", "zeros", "nan", "error")],
         "n_jobs": N_JOBS,
         "memory": MEMORY,
         "verbose": ["verbose"],
     }
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the parameters, and record the images' units."""
+        """Check the parameters, and record the images' units and dimension."""
         self._check_parameters()
-        self.units_ = common_units(as_images(X), type(self).__name__)
+        images = as_images(X)
+        self.units_ = common_units(images, type(self).__name__)
+        self.ndim_ = images[0].ndim
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -75,7 +102,7 @@ class Extractor(TransformerMixin, ImageEstimator):
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit, then transform."""
         images = as_images(X)
-        return self.fit(images).transform(images)
+        return self.fit(images, y).transform(indexed_like(X, images))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the column names, which depend on the parameters alone."""
@@ -101,33 +128,16 @@ class Extractor(TransformerMixin, ImageEstimator):
 
     def _check_image(self, image: LoadedImage) -> None:
         """Refuse an image that cannot be measured, even where its mask is empty."""
+        check_ndim(image, self.ndim_)
         check_units(image, self.units_)
 
+    def _empty_value(self) -> float:
+        is_undefined = self.on_empty == "auto" and self.ndim_ == 3 and not self._is_size
+        return np.nan if is_undefined or self.on_empty == "nan" else 0.0
 
-@parameters
-class LevelExtractor(Extractor):
-    """An extractor that counts patterns of grey levels.
-
-    Parameters
-    ----------
-    n_levels : int
-        The number of equal bins.
-    value_range : (low, high), optional
-        What the bins span; values beyond it fall into the outer bins. By default -1000 to 400
-        for HU, and each region's own range for grey images.
-    """
-
-    n_levels: int = 32
-    value_range: ValueRange = None
-
-    _parameter_constraints = {"n_levels": [integer(2, 1024)], "value_range": [*SEQUENCE, None]}
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._check_range("value_range")
-
-    def _levels(self, region: Region) -> np.ndarray:
-        return region.levels(self.n_levels, self.value_range)
+    def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        state = super()._upgrade(state, version)
+        return state | {"ndim_": 2} if version == 1 and "units_" in state else state
 
 
 def extract(
@@ -140,12 +150,13 @@ def extract(
     for position, row in map_batches(
         partial(_rows, blocks),
         images,
-        batch_size=max(extractor._batch_size() for extractor in extractors),
+        batch_size=max(e._batch_size() if e.ndim_ == 2 else 1 for e in extractors),
         n_jobs=n_jobs,
         progress="Measuring" if verbose else None,
         shuffle=any(isinstance(extractor.memory, str | os.PathLike) for extractor in extractors),
     ):
         table[position] = row
+    _warn_of_gaps(table, blocks, images)
     return table
 
 
@@ -162,26 +173,26 @@ class _Columns:
         self.width = len(extractor.get_feature_names_out())
         self.fingerprint = fingerprint(extractor) if extractor.memory else None
 
-    def rows(self, frames: list[LoadedImage], regions: _Regions) -> Sequence[np.ndarray]:
-        store = store_for(self.extractor.memory, "rows")
-        with blaming(frames[0].label, self.step):
+    def rows(self, images: list[LoadedImage], regions: _Regions) -> Sequence[np.ndarray]:
+        store = store_for(self.extractor.memory, "rows") if self.fingerprint else None
+        with blaming(images[0].label, self.step):
             if store is None:
-                return list(self._compute(frames, regions))
-            packed = store.remember(
-                [hash_text(frame.key, self.fingerprint) for frame in frames],
+                return list(self._compute(images, regions))
+            packed = store.get(
+                [hash_text(image.key, self.fingerprint) for image in images],
                 lambda missing: [
-                    row.tobytes() for row in self._compute([frames[i] for i in missing], regions)
+                    row.tobytes() for row in self._compute([images[i] for i in missing], regions)
                 ],
             )
         return [np.frombuffer(row) for row in packed]
 
-    def _compute(self, frames: list[LoadedImage], regions: _Regions) -> np.ndarray:
+    def _compute(self, images: list[LoadedImage], regions: _Regions) -> np.ndarray:
         extractor = self.extractor
         found = {}
-        for row, frame in enumerate(frames):
-            with blaming(frame.label, self.step):
-                extractor._check_image(frame)
-                key = frame, extractor.region
+        for row, image in enumerate(images):
+            with blaming(image.label, self.step):
+                extractor._check_image(image)
+                key = image, extractor.region
                 region = regions.get(key) or regions.setdefault(key, Region(*key))
                 if region.mask.size:
                     found[row] = region
@@ -190,17 +201,44 @@ class _Columns:
                         f"its {extractor.region} mask is empty. on_empty='zeros' or 'nan' allows"
                         " that"
                     )
-        rows = np.full((len(frames), self.width), np.nan if extractor.on_empty == "nan" else 0.0)
-        for row, numbers in zip(
-            found, extractor._measure_batch(list(found.values())) if found else (), strict=True
-        ):
-            rows[row] = np.reshape(numbers, self.width)
+        rows = np.full((len(images), self.width), extractor._empty_value())
+        if extractor.ndim_ == 3 and not extractor._works_in_3d:
+            for row, region in found.items():
+                rows[row] = self._mean_over_slices(region)
+        elif found:
+            rows[list(found)] = self._measure(list(found.values()))
         return rows
 
+    def _measure(self, regions: list[Region]) -> list[np.ndarray]:
+        return [np.reshape(row, self.width) for row in self.extractor._measure_batch(regions)]
 
-def _rows(blocks: list[_Columns], frames: list[LoadedImage]) -> list[np.ndarray]:
+    def _mean_over_slices(self, region: Region) -> np.ndarray:
+        total, slices = np.zeros(self.width), region.slices()
+        while batch := list(islice(slices, self.extractor._batch_size())):
+            total += np.array([part.area for part in batch]) @ np.array(self._measure(batch))
+        return total / region.area
+
+
+def _warn_of_gaps(table: np.ndarray, blocks: list[_Columns], images: list[LungImage]) -> None:
+    """Name the scans behind the NaN that a classifier will refuse."""
+    empty: dict[str | None, np.ndarray] = {}
+    for block, stop in zip(blocks, np.cumsum([block.width for block in blocks]), strict=True):
+        if block.extractor.on_empty == "auto" and np.isnan(block.extractor._empty_value()):
+            empty[block.extractor.region] = np.isnan(table[:, stop - block.width : stop]).all(
+                axis=1
+            )
+    for region, is_empty in empty.items():
+        if names := [images[row].name for row in np.flatnonzero(is_empty)]:
+            warnings.warn(
+                f"The {region} mask is empty in {listing(names)}, so its features are NaN. Check"
+                " the mask, impute them, or set on_empty='zeros'.",
+                stacklevel=2,
+            )
+
+
+def _rows(blocks: list[_Columns], images: list[LoadedImage]) -> list[np.ndarray]:
     regions: _Regions = {}
     return [
         np.concatenate(parts)
-        for parts in zip(*(block.rows(frames, regions) for block in blocks), strict=True)
+        for parts in zip(*(block.rows(images, regions) for block in blocks), strict=True)
     ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from featurelung._estimator import SEQUENCE, integer, one_of, parameters
 from featurelung._jit import kernel
-from featurelung.features.base import LevelExtractor
+from featurelung.features.levels import LevelExtractor
 from featurelung.features.matrices import entropy
 from featurelung.image.region import Region
 

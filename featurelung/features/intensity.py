@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from featurelung._estimator import parameters
-from featurelung.features.base import LevelExtractor
+from featurelung.features.levels import LevelExtractor
 from featurelung.features.matrices import entropy
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.region import Region
@@ -56,6 +56,7 @@ class IntensityFeatures(LevelExtractor):
     histogram: bool = False
     densitometry: bool = False
 
+    _works_in_3d = True
     _parameter_constraints = {"histogram": ["boolean"], "densitometry": ["boolean"]}
 
     def _names(self) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from featurelung._estimator import parameters
 from featurelung._jit import kernel
-from featurelung.features.base import LevelExtractor
+from featurelung.features.levels import LevelExtractor
 from featurelung.features.matrices import neighbours
 from featurelung.image.region import Region
 

@@ -9,13 +9,15 @@ from sklearn.pipeline import FeatureUnion
 
 from featurelung._estimator import Estimator
 from featurelung.features.base import Extractor, extract
-from featurelung.image.record import as_images
+from featurelung.image.record import as_images, indexed_like
+from featurelung.image.steps import ImageStep
 
 
 class ExtractorUnion(Estimator, FeatureUnion):
     """A `FeatureUnion` of extractors that reads and filters each image once for all of them.
 
-    scikit-learn's own union gives the same numbers, with one pass for each extractor.
+    scikit-learn's own union gives the same numbers, with one pass for each extractor. Any other
+    transformer of images may be a member too, and makes its own pass.
 
     Parameters
     ----------
@@ -42,18 +44,32 @@ class ExtractorUnion(Estimator, FeatureUnion):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit each extractor."""
         images = as_images(X)
-        for extractor in self._extractors():
-            extractor.fit(images)
+        for member in self._members():
+            member.fit(images, y)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         """Return the extractors' rows side by side."""
-        return extract(self._extractors(), X, self.n_jobs, self.verbose)
+        members, images = self._members(), as_images(X)
+        extractors = [member for member in members if isinstance(member, Extractor)]
+        if len(extractors) == len(members):
+            return extract(extractors, images, self.n_jobs, self.verbose)
+        table = (
+            extract(extractors, images, self.n_jobs, self.verbose) if extractors else np.empty(0)
+        )
+        widths = [len(extractor.get_feature_names_out()) for extractor in extractors]
+        blocks = iter(np.split(table, np.cumsum(widths[:-1], dtype=int), axis=-1))
+        return np.hstack(
+            [
+                next(blocks) if isinstance(member, Extractor) else member.transform(images)
+                for member in members
+            ]
+        )
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit, then transform."""
         images = as_images(X)
-        return self.fit(images).transform(images)
+        return self.fit(images, y).transform(indexed_like(X, images))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the extractors' own names; if two are equal, each after its name in the list."""
@@ -68,11 +84,11 @@ class ExtractorUnion(Estimator, FeatureUnion):
             [column if is_unique else f"{name}__{column}" for name, column in pairs], dtype=object
         )
 
-    def _extractors(self) -> list[Extractor]:
+    def _members(self) -> list[Any]:
         kept = [step for _, step in self.transformer_list if step != "drop"]
-        if not kept or not all(isinstance(step, Extractor) for step in kept):
+        if not kept or any(isinstance(s, ImageStep) or not hasattr(s, "transform") for s in kept):
             raise ValueError(
-                "ExtractorUnion takes one or more featurelung extractors; use FeatureUnion for"
-                " others."
+                "ExtractorUnion takes one or more extractors, or other transformers from images to"
+                " rows. Put filters and segmenters before it in the pipeline."
             )
         return kept

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 import cv2
 import numpy as np
 
-Box = tuple[slice, slice]
+from featurelung.io.grid import Box
 
 
 def resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -17,8 +19,23 @@ def resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def resize_mask(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Return the pixels of the new grid that are at least half inside the mask."""
-    return mask if mask.shape == shape else resize(mask.view(np.uint8) * np.uint8(255), shape) > 127
+    """Return the pixels of the new grid that are at least half inside, slice by slice."""
+    if mask.shape == shape:
+        return mask
+    if mask.ndim == 3:
+        return stack_slices(len(mask), lambda index: resize_mask(mask[index], shape[1:]))
+    return resize(mask.view(np.uint8) * np.uint8(255), shape) > 127
+
+
+def stack_slices(count: int, compute: Callable[[int], np.ndarray]) -> np.ndarray:
+    """Stack planes as they come, so that the volume is never in memory twice."""
+    first = compute(0)
+    volume = np.empty((count, *first.shape), first.dtype)
+    for index in range(count):
+        plane = compute(index) if index else first
+        volume = volume.astype(np.result_type(volume, plane), copy=False)
+        volume[index] = plane
+    return volume
 
 
 def to_unit_range(pixels: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -29,9 +46,39 @@ def to_unit_range(pixels: np.ndarray, low: float, high: float) -> np.ndarray:
 
 
 def bounding_box(mask: np.ndarray) -> Box:
-    """Return the rows and columns that a mask spans; both are empty for an empty mask."""
+    """Return the slices, rows and columns that a mask spans; all are empty for an empty mask."""
+    if mask.ndim == 3:
+        held = np.flatnonzero(mask.any(axis=(1, 2))).tolist()
+        span = slice(held[0], held[-1] + 1) if held else slice(0, 0)
+        return span, *bounding_box(np.ascontiguousarray(mask[span].any(axis=0)))
     left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
     return slice(top, top + height), slice(left, left + width)
+
+
+def whole_box(shape: Sequence[int]) -> Box:
+    """Return the box of all pixels."""
+    return tuple(slice(0, side) for side in shape)
+
+
+def is_empty(box: Box) -> bool:
+    """Tell whether a box holds no pixel."""
+    return any(span.stop <= span.start for span in box)
+
+
+def grow_box(box: Box, margins: Sequence[int], shape: Sequence[int]) -> Box:
+    """Add a margin on each axis, as far as the image reaches."""
+    return tuple(
+        slice(max(span.start - margin, 0), min(span.stop + margin, side))
+        for span, margin, side in zip(box, margins, shape, strict=True)
+    )
+
+
+def box_within(box: Box, outer: Box) -> Box:
+    """Return a box as an index into the pixels of a larger one."""
+    return tuple(
+        slice(span.start - around.start, span.stop - around.start)
+        for span, around in zip(box, outer, strict=True)
+    )
 
 
 def gabor_kernel(frequency: float, sigma: float, angle: float, radius: int) -> np.ndarray:

@@ -2,83 +2,142 @@
 
 from __future__ import annotations
 
-import copy
 import os
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from featurelung.image.loaded import ImageInput, LoadedImage, Masks, ProcessedImage
+from featurelung.execution.cache import RecentVolumes
+from featurelung.image.loaded import ImageInput, LoadedImage, Masks, digests
+from featurelung.image.mask_file import MaskArray, MaskFile, MaskSource, as_mask_source
+from featurelung.image.placement import masks_of_slices, place
 from featurelung.image.sources import Source, as_source
 from featurelung.io.header import Spacing
-from featurelung.io.pictures import has_colour_axis
+from featurelung.io.values import has_channel_axis
 
-if TYPE_CHECKING:
-    from featurelung.image.steps import ImageStep
+PathOrArray = str | os.PathLike[str] | np.ndarray
+GivenMasks = Mapping[str, PathOrArray | MaskSource] | None
 
-PathOrArray = str | os.PathLike[str] | np.ndarray | Source
+_loaded_scans = RecentVolumes(n_kept=2, budget=0)
 
 
 class LungImage:
-    """One immutable 2D image: a source, and the steps applied to it so far.
+    """One immutable image, 2D or 3D: a source, and the steps applied to it so far.
 
     Nothing is read or computed until it is asked for, and no pixels are kept afterwards.
     `load()` gives all parts of the image for the price of one computation.
 
+    A scan's pixels are (z, y, x) in the standard axial view, however its file stores them: from
+    feet to head, with the front at the top and the patient's left at the right.
+
     Parameters
     ----------
-    source : path or 2D array
-    masks : dict of region name to path or array, optional
-        Masks that extractors may use. Non-zero is inside.
-    annotations : dict of region name to path or array, optional
-        A data set's true masks, which only segmenter training and metrics read.
+    source : path or array
+        A picture, a volume, the folder of a series, or a 2D or 3D array.
+    masks : dict of region name to path, MaskFile or array, optional
+        Masks that extractors may use. An array overlays `pixels`.
+    annotations : dict of region name to path, MaskFile or array, optional
+        A data set's true masks, which only segmenter training, metrics and `AnnotatedMask` read.
     units : {"hu", "grey"}, optional
         By default a DICOM header decides, or else whether some pixels have the HU of air.
-    spacing : float or (float, float), optional
-        Millimetres between rows and between columns. By default the file's.
+    spacing : float or sequence of float, optional
+        Millimetres along each axis, or one number for all. By default the file's.
     patient : str, optional
         By default a DICOM file's patient id.
+    metadata : dict, optional
+        Anything else that is known, such as the site or the age.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> scan = fl.LungImage(np.full((3, 8, 8), -900), spacing=(5, 0.7, 0.7))
+    >>> scan.shape, scan.units
+    ((3, 8, 8), 'hu')
+    >>> scan.slices()[0].spacing
+    (0.7, 0.7)
     """
 
     # No __array__, __len__ or __getitem__: scikit-learn would unpack the record.
-    __slots__ = ("_given", "_steps")
+    __slots__ = ("_given", "_steps", "_view")
 
     def __init__(
         self,
-        source: PathOrArray,
+        source: PathOrArray | Source,
         *,
-        masks: Mapping[str, PathOrArray] | None = None,
-        annotations: Mapping[str, PathOrArray] | None = None,
+        masks: GivenMasks = None,
+        annotations: GivenMasks = None,
         units: str | None = None,
-        spacing: float | Spacing | None = None,
+        spacing: float | Sequence[float] | None = None,
         patient: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> None:
         if units not in (None, "hu", "grey"):
             raise ValueError(f"units must be 'hu', 'grey' or None. Got {units!r} instead.")
-        self._steps: tuple[ImageStep, ...] = ()
+        self._steps: tuple[Any, ...] = ()
+        # For a slice of a scan that has been through steps, that scan and the slice's number.
+        self._view: tuple[LungImage, int] | None = None
         self._given = ImageInput(
             as_source(source),
-            _sources(masks, "masks"),
-            _sources(annotations, "annotations"),
+            _mask_sources(masks, "masks"),
+            _mask_sources(annotations, "annotations"),
             units,
             None if spacing is None else as_spacing(spacing),
             None if patient is None else str(patient),
+            dict(metadata or {}),
         )
 
     def load(self) -> LoadedImage:
         """Return the image with the same attributes, each computed once and then kept."""
-        frame = LoadedImage(self._given)
+        if self._view is None:
+            image = LoadedImage(self._given)
+        else:
+            scan, index = self._view
+            image = scan._load_shared().slice(index)
+            image.given = self._given
         for step in self._steps:
-            frame = ProcessedImage(frame, step)
-        return frame
+            image = step._apply(image)
+        return image
+
+    def slices(self) -> list[LungImage]:
+        """Return a scan's 2D images from feet to head, with their masks. A 2D image is its own."""
+        given, sources = self._given, self.source.slices()
+        if self._steps and self.ndim == 3:
+            # After resampling, the nearest of the file's slices stands for each new one.
+            count = self.shape[0]
+            nearest = [sources[(2 * i + 1) * len(sources) // (2 * count)] for i in range(count)]
+            return [
+                self._with(_given=replace(given, source=source), _steps=(), _view=(self, index))
+                for index, source in enumerate(nearest)
+            ]
+        if sources == [self.source]:
+            return [self]
+        masks, annotations = (
+            _for_each_slice(regions, self.source) for regions in (given.masks, given.annotations)
+        )
+        return [
+            self._with(_given=replace(given, source=source, masks=own, annotations=true))
+            for source, own, true in zip(sources, masks, annotations, strict=True)
+        ]
 
     @property
     def pixels(self) -> np.ndarray:
-        """The read-only (height, width) array."""
+        """The read-only array: (height, width), or for a scan (slices, height, width)."""
         return self.load().pixels
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of `pixels`, without decoding them."""
+        return self.load().shape
+
+    @property
+    def ndim(self) -> int:
+        """2 for a slice or an X-ray, and 3 for a scan."""
+        return len(self.source.shape)
 
     @property
     def masks(self) -> Masks:
@@ -102,12 +161,12 @@ class LungImage:
 
     @property
     def spacing(self) -> Spacing | None:
-        """Millimetres between rows and between columns, if known."""
+        """Millimetres along each axis, if known. Between uneven slices, it is NaN."""
         return self.load().spacing
 
     @property
     def rgb(self) -> np.ndarray | None:
-        """The (height, width, 3) bytes that a colour enhancer made, if any."""
+        """The RGB bytes that a colour enhancer made, if any."""
         return self.load().rgb
 
     @property
@@ -118,8 +177,16 @@ class LungImage:
         )
 
     @property
+    def metadata(self) -> Mapping[str, Any]:
+        """The manifest's other columns, and what a DICOM header says of the scanner.
+
+        That is `modality`, `manufacturer`, `kernel` and `slice_thickness_mm`; never names or dates.
+        """
+        return LoadedImage(self._given).metadata
+
+    @property
     def source(self) -> Source:
-        """Where the pixels come from; `.path` and `.index` are `None` where they do not apply."""
+        """Where the pixels come from: its `.path`, and for a slice its `.scan` and `.index`."""
         return self._given.source
 
     @property
@@ -130,8 +197,7 @@ class LungImage:
     @property
     def scan(self) -> str:
         """The path of the image's volume, series or file."""
-        source = self.source
-        return source.series.name if source.series else str(source.path or source.label)
+        return (self.source.scan or self.source).label
 
     @property
     def annotated_regions(self) -> tuple[str, ...]:
@@ -140,14 +206,22 @@ class LungImage:
 
     def with_patient(self, patient: str | None) -> LungImage:
         """Return the same image with another patient id."""
-        twin = copy.copy(self)
-        twin._given = replace(self._given, patient=patient)
+        return self._with(_given=replace(self._given, patient=patient))
+
+    def _after(self, step: Any) -> LungImage:
+        return self._with(_steps=(*self._steps, step))
+
+    def _with(self, **changes: Any) -> LungImage:
+        twin = object.__new__(LungImage)
+        for name in self.__slots__:
+            setattr(twin, name, changes.get(name, getattr(self, name)))
         return twin
 
-    def _after(self, step: ImageStep) -> LungImage:
-        twin = object.__new__(LungImage)
-        twin._given, twin._steps = self._given, (*self._steps, step)
-        return twin
+    def _load_shared(self) -> LoadedImage:
+        """Load a scan once for all its slices, until one of its files changes."""
+        given = self._given
+        files = given.source.digest, *digests(given.masks), *digests(given.annotations)
+        return _loaded_scans.get((self, files), self.load)
 
     def __repr__(self) -> str:
         steps = "".join(f" -> {type(step).__name__}" for step in self._steps)
@@ -155,16 +229,16 @@ class LungImage:
 
 
 def as_images(X: Any) -> list[LungImage]:
-    """Return a record for each record, path or 2D array in X."""
+    """Return a record for each record, path or array in X."""
     if isinstance(X, str | bytes | os.PathLike | LungImage):
         raise ValueError(
             f"X must be a list of images, not the single {X!r}. Put it in a list, or use "
-            "read_images(path) for a volume or a folder."
+            "read_images(path) for the slices of a volume or the images in a folder."
         )
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2 and shape[1] == 1 and np.asarray(X).dtype.kind in "OU":
         X = np.asarray(X)[:, 0]  # One column of paths.
-    elif len(shape) == 2 or (has_colour_axis(shape) and min(shape[:2]) > 16):
+    elif len(shape) == 2 or (has_channel_axis(shape) and min(shape[:2]) > 16):
         raise ValueError(
             f"X must be a list of images, not one array or table of shape {shape}. Pass [image], "
             "an (n, height, width) array, or one column of paths."
@@ -177,6 +251,14 @@ def as_images(X: Any) -> list[LungImage]:
         item if isinstance(item, LungImage) else LungImage(as_source(item, f"X[{index}]"))
         for index, item in enumerate(X)
     ]
+
+
+def indexed_like(X: Any, images: list[LungImage]) -> Any:
+    """Return the records as a Series with X's index if X has one, so that rows stay paired."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(X, pandas.Series | pandas.DataFrame):
+        return pandas.Series(images, X.index, dtype=object, name="image")
+    return images
 
 
 def patients_of(X: Any, groups: Any = None) -> np.ndarray | None:
@@ -205,18 +287,32 @@ def class_counts(patients: np.ndarray, labels: Any) -> tuple[np.ndarray, np.ndar
 
 
 def as_spacing(spacing: Any) -> Spacing:
-    """Return (row, column) millimetres for one number or two."""
+    """Return one, two or three millimetres."""
     values = np.atleast_1d(np.asarray(spacing, dtype=float))
-    if values.shape not in ((1,), (2,)) or not np.all(np.isfinite(values) & (values > 0)):
+    if values.ndim > 1 or not 0 < len(values) <= 3 or not all(np.isfinite(values) & (values > 0)):
         raise ValueError(
-            f"spacing must be one or two positive millimetres. Got {spacing!r} instead."
+            f"spacing must be one, two or three positive millimetres. Got {spacing!r} instead."
         )
-    return float(values[0]), float(values[-1])
+    return tuple(values.tolist())
 
 
-def _sources(given: Mapping[str, PathOrArray] | None, parameter: str) -> dict[str, Source]:
+def _mask_sources(given: GivenMasks, parameter: str) -> dict[str, MaskSource]:
     if given is None:
         return {}
     if not isinstance(given, Mapping):
         raise ValueError(f"{parameter} must map region names to masks, as in {{'lung': mask}}.")
-    return {region: as_source(mask, f"{parameter}[{region!r}]") for region, mask in given.items()}
+    return {name: as_mask_source(mask, f"{parameter}[{name!r}]") for name, mask in given.items()}
+
+
+def _for_each_slice(masks: Mapping[str, MaskSource], scan: Source) -> list[dict[str, MaskSource]]:
+    slices: list[dict[str, MaskSource]] = [{} for _ in scan.slices()]
+    for region, mask in masks.items():
+        for regions, part in zip(slices, _parts(mask, scan, region), strict=True):
+            regions[region] = part
+    return slices
+
+
+def _parts(mask: MaskSource, scan: Source, region: str) -> Sequence[MaskSource]:
+    if isinstance(mask, MaskFile):
+        return masks_of_slices(mask, scan, region)
+    return [MaskArray(plane, mask.name) for plane in place(mask, scan, region)]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from featurelung.image.arrays import bounding_box, resize, to_unit_range
 from featurelung.image.loaded import LoadedImage, once
 
 HU_RANGE = (-1000.0, 400.0)
+_MOST_VOXELS_SHARED = 2**24
 
 ValueRange = Sequence[float] | None
 
@@ -19,39 +21,68 @@ ValueRange = Sequence[float] | None
 class Region:
     """A mask and the pixels under it, both cropped to the mask's bounding box.
 
-    Attributes
+    It is what an `Extractor` measures, in 2D or 3D. On a scan, only the box is ever computed.
+
+    Parameters
     ----------
     image : LoadedImage
         The whole image.
-    box : (slice, slice)
+    name : str or None
+        One of its masks. `None` is all of it.
+
+    Attributes
+    ----------
+    box : tuple of slice
     mask : boolean array
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> image = fl.LungImage(np.arange(9).reshape(3, 3), masks={"line": np.eye(3)})
+    >>> fl.Region(image.load(), "line").values
+    array([0., 4., 8.])
     """
 
     def __init__(self, image: LoadedImage, name: str | None) -> None:
-        self.image = image
+        self.image, self.name = image, name
         whole = image.mask(name)
         self.box = bounding_box(whole)
         self.mask = whole[self.box].copy()
         self._levels: dict[object, np.ndarray] = {}
+        self._slices: dict[int, Region] = {}
 
     @once
     def pixels(self) -> np.ndarray:
         """The float32 pixels of the bounding box."""
-        return self.image.pixels[self.box].astype(np.float32)
+        return np.require(self.image.crop(self.box), np.float32, ["C", "W"])
 
     @once
     def area(self) -> int:
-        """The number of pixels inside the mask."""
+        """The number of pixels or voxels inside the mask."""
         return int(np.count_nonzero(self.mask))
 
     @once
     def values(self) -> np.ndarray:
         """The float64 values inside the mask."""
-        return self.image.pixels[self.box][self.mask].astype(np.float64)
+        pixels = self.image.crop(self.box) if self.image.ndim == 2 else self.pixels
+        return pixels[self.mask].astype(np.float64)
+
+    def slices(self) -> Iterator[Region]:
+        """Yield the 2D regions on the slices of a scan that hold any of it."""
+        # The extractors of a union share the slices, unless those would fill the memory.
+        is_small = len(self.mask) * math.prod(self.image.shape[1:]) <= _MOST_VOXELS_SHARED
+        for index in self.box[0].start + np.flatnonzero(self.mask.any(axis=(1, 2))):
+            region = self._slices.get(index) or Region(self.image.slice(int(index)), self.name)
+            if is_small:
+                self._slices[index] = region
+            yield region
 
     def padded(self, margin: int) -> np.ndarray:
         """Return float32 pixels of the box and a margin, mirrored beyond the image's edge."""
-        (rows, columns), (height, width) = self.box, self.image.pixels.shape
+        if self.image.ndim == 3:
+            return np.require(self.image.padded(self.box, margin), np.float32, ["C", "W"])
+        (rows, columns), (height, width) = self.box, self.image.shape
         top, left = rows.start - margin, columns.start - margin
         bottom, right = rows.stop + margin, columns.stop + margin
         crop = self.image.pixels[max(top, 0) : bottom, max(left, 0) : right].astype(np.float32)
@@ -64,15 +95,22 @@ class Region:
             return float(given[0]), float(given[1])
         if self.image.units == "hu":
             return HU_RANGE
-        return cv2.minMaxLoc(self.pixels, self.mask.view(np.uint8))[:2]
+        width = self.mask.shape[-1]
+        rows, inside = self.pixels.reshape(-1, width), self.mask.reshape(-1, width)
+        return cv2.minMaxLoc(rows, inside.view(np.uint8))[:2]
 
     def levels(self, n_levels: int, value_range: ValueRange) -> np.ndarray:
         """Return bins 1 to `n_levels` inside the mask, and 0 outside it and in a one-pixel rim."""
         key = n_levels, None if value_range is None else tuple(value_range)
         if key not in self._levels:
-            self._levels[key] = _quantise(
-                self.pixels, self.mask, n_levels, *self.value_range(value_range)
-            )
+            bins = n_levels, *self.value_range(value_range)
+            if self.image.ndim == 2:
+                self._levels[key] = _quantise(self.pixels, self.mask, *bins)
+            else:
+                levels = np.zeros(np.add(self.mask.shape, 2), np.uint16)
+                for plane, pixels, mask in zip(levels[1:-1], self.pixels, self.mask, strict=True):
+                    plane[:] = _quantise(pixels, mask, *bins)
+                self._levels[key] = levels
         return self._levels[key]
 
     def picture(self, side: int, value_range: ValueRange, *, crop: bool = True) -> np.ndarray:

@@ -1,27 +1,25 @@
-"""The base classes of steps that take images and return images."""
+"""The base classes of estimators that take images, and of the steps that return images."""
 
 from __future__ import annotations
 
 import copy
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Self
 
+import joblib
 import numpy as np
+import xxhash
 from sklearn.utils import Tags, TransformerTags
 
-from featurelung._estimator import MEMORY, Estimator, parameters
-from featurelung.execution.cache import (
-    BUDGETS,
-    Memory,
-    ProcessStore,
-    fingerprint,
-    hash_text,
-    pack_masks,
-    store_for,
-    unpack_masks,
-)
+from featurelung._estimator import Estimator
+from featurelung.image.arrays import box_within, grow_box, stack_slices
 from featurelung.image.loaded import LoadedImage, Masks
-from featurelung.image.record import LungImage, as_images
+from featurelung.image.processed import ProcessedImage
+from featurelung.image.record import as_images, indexed_like
+from featurelung.io.grid import Box, Grid
 from featurelung.io.header import Spacing
+
+_HOW_NOT_WHAT = ("n_jobs", "memory", "verbose")
 
 
 class ImageEstimator(Estimator):
@@ -30,6 +28,20 @@ class ImageEstimator(Estimator):
     def _check_parameters(self) -> None:
         self._validate_params()
 
+    def _cache_key(self) -> Any:
+        """Return all that the results depend on besides the image, or `None` to cache nothing.
+
+        Code outside this package can change, and can read anything, so it is not cached unless
+        it overrides this.
+        """
+        if not type(self).__module__.startswith("featurelung."):
+            return None
+        return {
+            name: xxhash.xxh3_128_hexdigest(value) if isinstance(value, bytes) else value
+            for name, value in vars(self).items()
+            if name not in _HOW_NOT_WHAT and not name.startswith("_")
+        }
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array = False
@@ -37,16 +49,34 @@ class ImageEstimator(Estimator):
         return tags
 
 
-class ImageStep(ImageEstimator):
-    """Describes a change; the record computes it when asked.
+def fingerprint(estimator: ImageEstimator) -> str | None:
+    """Hash the class and the state that decide an estimator's results, if they are known."""
+    key, kind = estimator._cache_key(), type(estimator)
+    return None if key is None else joblib.hash((kind.__module__, kind.__name__, key))
 
-    A subclass overrides the hook of each part that it changes. Every hook gets the image as
-    it was before the step. This is no `TransformerMixin`, which would wrap the list of
-    records in a DataFrame.
+
+class ImageStep(ImageEstimator):
+    """A step from images to images. It describes a change, which the record computes when asked.
+
+    For new pixels or new masks, subclass `Filter` or `Segmenter`. For anything else, override the
+    hook of each part that changes. Every hook gets the `LoadedImage` from before the step.
+
+    `_pixels(image)` returns the new pixels of a 2D image, and is called for each slice of a scan.
+    A step that works in any dimension overrides `_crop(image, box)` instead. `_masks(image)`
+    returns all the masks, and `_units(image)` the new scale.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> class DenseMask(fl.ImageStep):
+    ...     def _masks(self, image):
+    ...         return {**image.masks, "dense": image.pixels > 0}
+    >>> int(DenseMask().transform([np.eye(4)])[0].masks["dense"].sum())
+    4
     """
 
-    _reads_annotations: ClassVar[bool] = False
-    _applied_as: str
+    _fingerprint: str | None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the parameters; there is nothing to learn."""
@@ -54,24 +84,25 @@ class ImageStep(ImageEstimator):
         as_images(X)
         return self
 
-    def transform(self, X: Any) -> list[LungImage]:
-        """Return a new record for each image. No pixel is touched."""
+    def transform(self, X: Any) -> Any:
+        """Return a list of new records, or for pandas X a Series. No pixel is touched."""
         self._check_parameters()
         step = self._snapshot()
-        step._applied_as = fingerprint(step)
-        return [image._after(step) for image in as_images(X)]
+        step._fingerprint = fingerprint(step)
+        return indexed_like(X, [image._after(step) for image in as_images(X)])
 
-    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> list[LungImage]:
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """Fit, then transform."""
         images = as_images(X)
-        return self.fit(images, y, **fit_params).transform(images)
+        return self.fit(images, y, **fit_params).transform(indexed_like(X, images))
 
+    # These two stand in for TransformerMixin, which would wrap the records in a DataFrame.
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name the one thing that each row holds."""
         return np.array(["image"], dtype=object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Accept a pipeline's setting; records stay a list."""
+        """Accept a pipeline's setting, which does not concern records."""
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -84,8 +115,20 @@ class ImageStep(ImageEstimator):
         """Return the step as it is now, out of reach of a later `fit` or `set_params`."""
         return copy.deepcopy(self)
 
+    def _apply(self, image: LoadedImage) -> LoadedImage:
+        return ProcessedImage(image, self)
+
     def _pixels(self, image: LoadedImage) -> np.ndarray:
         return image.pixels
+
+    def _crop(self, image: LoadedImage, box: Box) -> np.ndarray:
+        """Return the new pixels in a box."""
+        if image.ndim == 2:
+            return self._pixels(image)[box]
+        if type(self)._pixels is ImageStep._pixels:
+            return image.crop(box)
+        first, count = box[0].start, box[0].stop - box[0].start
+        return stack_slices(count, lambda index: self._pixels(image.slice(first + index))[box[1:]])
 
     def _masks(self, image: LoadedImage) -> Masks:
         return image.masks
@@ -93,52 +136,70 @@ class ImageStep(ImageEstimator):
     def _annotations(self, image: LoadedImage) -> Masks:
         return image.annotations
 
+    def _promoted_annotations(self) -> Collection[str]:
+        """Return the annotations that the step makes masks of."""
+        return ()
+
+    def _kept_ranges(self, image: LoadedImage) -> Mapping[str, tuple[float, float]]:
+        return image.kept_ranges
+
     def _units(self, image: LoadedImage) -> str:
         return image.units
 
     def _is_estimated(self, image: LoadedImage) -> bool:
         return image.is_estimated
 
+    def _shape(self, image: LoadedImage) -> tuple[int, ...]:
+        return image.shape
+
     def _spacing(self, image: LoadedImage) -> Spacing | None:
         return image.spacing
+
+    def _grid(self, image: LoadedImage) -> Grid:
+        return image.grid
 
     def _rgb(self, image: LoadedImage) -> np.ndarray | None:
         return image.rgb
 
 
 class Filter(ImageStep):
-    """Changes the pixels alone, through `_filter`."""
+    """A step that changes the pixels alone. A subclass supplies `_filter`.
+
+    `_filter(pixels)` gets read-only float32 pixels and returns new ones of the same shape. It gets
+    a scan one slice at a time, or as a volume if the class sets `_works_in_3d = True`. Such a
+    filter can say in `_reach()` how many voxels away it reads; it then gets only a region's box
+    and that margin.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from scipy import ndimage
+    >>> import featurelung as fl
+    >>> class MaximumFilter(fl.Filter):
+    ...     _works_in_3d = True
+    ...
+    ...     def _filter(self, pixels):
+    ...         return ndimage.maximum_filter(pixels, 3)
+    >>> scan = fl.LungImage(np.pad(np.ones((1, 1, 1)), 4))
+    >>> int(MaximumFilter().transform([scan])[0].pixels.sum())
+    27
+    """
+
+    _works_in_3d: ClassVar[bool] = False
 
     def _filter(self, pixels: np.ndarray) -> np.ndarray:
-        """Return new pixels for float32 ones, which must not be modified."""
         raise NotImplementedError
+
+    def _reach(self) -> int | None:
+        return None
 
     def _pixels(self, image: LoadedImage) -> np.ndarray:
         return self._filter(np.asarray(image.pixels, dtype=np.float32))
 
-
-@parameters
-class Segmenter(ImageStep):
-    """Attaches the masks that `_segment` finds, and remembers them per image."""
-
-    memory: Memory = True
-
-    _parameter_constraints = {"memory": MEMORY}
-
-    def _segment(self, image: LoadedImage) -> Masks:
-        raise NotImplementedError
-
-    def _snapshot(self) -> Self:
-        step = super()._snapshot()
-        step._share_masks()
-        return step
-
-    def _share_masks(self) -> None:
-        """Even with memory=False, the extractors of a union share one call's masks."""
-        self._batch_store = ProcessStore(BUDGETS["masks"])
-
-    def _masks(self, image: LoadedImage) -> Masks:
-        store = store_for(self.memory, "masks") or self._batch_store
-        key = hash_text(image.key, self._applied_as)
-        (packed,) = store.remember([key], lambda _: [pack_masks(self._segment(image))])
-        return {**image.masks, **unpack_masks(packed)}
+    def _crop(self, image: LoadedImage, box: Box) -> np.ndarray:
+        if image.ndim == 2 or not self._works_in_3d:
+            return super()._crop(image, box)
+        if (reach := self._reach()) is None:
+            return image.cached(self, lambda: self._pixels(image))[box]
+        read = grow_box(box, [reach] * 3, image.shape)
+        return self._filter(image.crop(read).astype(np.float32))[box_within(box, read)]

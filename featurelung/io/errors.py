@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 
 class ImageError(ValueError):
     """An image could not be read or processed. The message names it, the step and the cause."""
@@ -18,6 +21,45 @@ class MissingImageError(ImageError, FileNotFoundError):
     """An image's file does not exist."""
 
 
+class NoImageError(ImageError):
+    """A DICOM object is no image, but a report, a plan or a mask, as `kind` says."""
+
+    def __init__(self, image: str, kind: str, is_mask: bool = False) -> None:
+        fix = "Give it as a mask" if is_mask else "Give the images instead"
+        super().__init__(image, f"is {kind}, not an image. {fix}")
+        self.args = image, kind, is_mask
+        self.kind, self.is_mask = kind, is_mask
+
+
+class UnsupportedError(ValueError):
+    """A file is intact, but cannot be used. The message follows the file's name."""
+
+
+OnError = Callable[[ImageError], None]
+
+
+@contextmanager
+def reading(image: object) -> Iterator[None]:
+    """Name the file in whatever a format's library raises."""
+    try:
+        yield
+    except (ImageError, ImportError, MemoryError):
+        raise
+    except UnsupportedError as error:
+        raise ImageError(str(image), str(error)) from None
+    except Exception as error:
+        # ITK puts its own source file first and the cause last.
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1].strip(" .")
+        raise ImageError(
+            str(image), f"cannot be read: {cause}. If it is damaged or cut short, export it again"
+        ) from error
+
+
+def listing(items: list[str], most: int = 5) -> str:
+    """Join the first few items, and count the rest."""
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
 class blaming:
     """A context that names the image and the innermost step in whatever goes wrong."""
 
@@ -29,8 +71,7 @@ class blaming:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, ImageError):
-            if not error.step:
-                raise type(error)(error.image, error.cause, self.step) from error.__cause__
+            error.step = error.step or self.step
         # These are the installation's fault or the machine's, not this image's.
         elif isinstance(error, Exception) and not isinstance(
             error, ImportError | MemoryError | OSError

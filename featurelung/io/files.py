@@ -1,49 +1,56 @@
-"""Any supported file as a header and slices. Nothing remembered outlives an edit of the file."""
+"""Any supported file as a header and slices. Nothing cached outlives an edit of the file."""
 
 from __future__ import annotations
 
 import os
 import re
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
 
-from featurelung.io import pictures
-from featurelung.io.errors import ImageError, MissingImageError
+from featurelung.io.errors import ImageError, MissingImageError, UnsupportedError, reading
 from featurelung.io.header import Header, check_size
 
-PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp")
-_VOLUME_ENDINGS = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
-_DICOM_ENDINGS = (".dcm", ".dicom", ".ima")
-_ENDINGS = (*PICTURE_ENDINGS, *_VOLUME_ENDINGS, *_DICOM_ENDINGS, ".tif", ".tiff", ".npy")
+_PICTURE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".gif")
+# The modules that read the formats, by a file's first bytes or else by its ending.
+_SIGNATURES = {
+    (b"\x89PNG", b"\xff\xd8\xff", b"GIF8"): "pictures",
+    (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): "tiff",
+    (b"\x93NUMPY",): "npy",
+}
+_ENDINGS = {
+    _PICTURE_ENDINGS: "pictures",
+    (".tif", ".tiff"): "tiff",
+    (".npy",): "npy",
+    (".nii", ".nii.gz"): "nifti",
+    (".nrrd", ".nhdr", ".mha", ".mhd"): "itk",
+    (".dcm", ".dicom", ".ima"): "dicom",
+}
+# Without its preamble, DICOM starts with an early tag of the group 0002 or 0008.
+_BARE_DICOM = re.compile(rb"[\x02\x08]\0[\0\x01\x05\x08\x12\x16]\0(?:[A-Z]{2}|.\0\0\0)", re.DOTALL)
 # These headers name a second file that holds their voxels.
 _DETACHED = (".mhd", ".nhdr")
 _DATA_FILE = re.compile(rb"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", re.MULTILINE)
 
-# Room for a scan and its mask volumes, whatever their size, and for more while they are small.
-_VOLUMES_KEPT, _VOLUME_BUDGET = 3, 2**28
 
-_Format = tuple[Callable[[Path], Header], Callable[[Path], np.ndarray]]
-_SIGNATURES: dict[tuple[bytes, ...], _Format] = {
-    (b"\x89PNG",): (pictures.png_header, pictures.decode_with_opencv),
-    (b"\xff\xd8\xff",): (pictures.jpeg_header, pictures.decode_jpeg),
-    (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): (pictures.tiff_header, pictures.decode_with_opencv),
-    (b"\x93NUMPY",): (pictures.npy_header, pictures.decode_npy),
-}
-
-_volumes: dict[str, np.ndarray] = {}
-_volume_lock = threading.Lock()
+def is_picture(path: Path) -> bool:
+    """Tell whether a file's name says that it is one picture, without a header worth reading."""
+    return path.name.lower().endswith(_PICTURE_ENDINGS)
 
 
 def is_image_file(path: Path) -> bool:
     """Tell whether a file's name or first bytes say that it is an image."""
-    return path.name.lower().endswith(_ENDINGS) or _format(path) is not None
+    return _format_by_ending(path) is not None or format_of(path) is not None
+
+
+def check_exists(path: Path) -> None:
+    """Refuse a path that leads nowhere."""
+    _stamp(path)
 
 
 def read_header(path: Path) -> Header:
@@ -51,22 +58,37 @@ def read_header(path: Path) -> Header:
     return _header(path, _stamp(path))
 
 
-def read_slices(path: Path) -> np.ndarray:
+def decode(path: Path) -> np.ndarray:
     """Return a read-only (slices, height, width) array in the standard view."""
     header = read_header(path)
-    if header.shape[0] == 1:
-        return _decode(path, header)
-    key = content_digest(path)
-    with _volume_lock:
-        if key not in _volumes:
-            while (
-                len(_volumes) >= _VOLUMES_KEPT
-                and sum(v.nbytes for v in _volumes.values()) > _VOLUME_BUDGET
-            ):
-                del _volumes[next(iter(_volumes))]
-        volume = _volumes.pop(key) if key in _volumes else _decode(path, header)
-        _volumes[key] = volume
-        return volume
+    with reading(path):
+        slices = header.layout.to_standard(reader_of(path).decode(path))
+        if slices.shape != header.shape:
+            raise ValueError(f"its pixels have the shape {slices.shape}, its header {header.shape}")
+    slices.flags.writeable = False
+    return slices
+
+
+def format_of(path: Path) -> str | None:
+    """Return the name of the module that reads a file."""
+    with reading(path), path.open("rb") as file:
+        start = file.read(132)
+    if start[128:] == b"DICM":
+        return "dicom"
+    by_content = (name for starts, name in _SIGNATURES.items() if start.startswith(starts))
+    bare = "dicom" if _BARE_DICOM.match(start) else None
+    return next(by_content, None) or _format_by_ending(path) or bare
+
+
+def reader_of(path: Path) -> Any:
+    """Return the module that reads a file. Each is slow to import, and is loaded when needed."""
+    name = format_of(path)
+    if name is None:
+        raise UnsupportedError(
+            "is not PNG, JPEG, BMP, GIF, TIFF, npy, DICOM, NIfTI, NRRD or MetaImage. Convert it to"
+            " one of them"
+        )
+    return import_module(f"featurelung.io.{name}")
 
 
 def content_digest(path: Path) -> str:
@@ -80,9 +102,7 @@ def content_digest(path: Path) -> str:
 
 
 def forget_files() -> None:
-    """Drop the remembered volumes, headers and hashes."""
-    with _volume_lock:
-        _volumes.clear()
+    """Drop the cached headers and hashes."""
     _header.cache_clear()
     _digest.cache_clear()
 
@@ -105,7 +125,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
 @lru_cache(maxsize=2**16)
 def _digest(path: Path, stamp: tuple[int, ...]) -> str:
     digest = xxhash.xxh3_128()
-    with _reading(path), path.open("rb") as file:
+    with reading(path), path.open("rb") as file:
         while block := file.read(2**20):
             digest.update(block)
     return digest.hexdigest()
@@ -113,60 +133,12 @@ def _digest(path: Path, stamp: tuple[int, ...]) -> str:
 
 @lru_cache(maxsize=2**16)
 def _header(path: Path, stamp: tuple[int, ...]) -> Header:
-    if path.is_dir():
-        raise ImageError(str(path), "is a folder. read_images(path) lists its images or slices")
-    with _reading(path):
-        file_format = _format(path)
-        if file_format is None:
-            raise ValueError("it is not PNG, JPEG, BMP, TIFF, npy, DICOM, NIfTI, NRRD or MetaImage")
-        header = file_format[0](path)
-    try:
+    with reading(path):
+        header: Header = reader_of(path).read_header(path)
         check_size(header.shape)
-    except ValueError as error:
-        raise ImageError(str(path), str(error)) from None
     return header
 
 
-def _decode(path: Path, header: Header) -> np.ndarray:
-    with _reading(path):
-        file_format = _format(path)
-        assert file_format is not None
-        slices = header.layout.to_standard(file_format[1](path))
-        if slices.shape != header.shape:
-            raise ValueError(f"its pixels have the shape {slices.shape}, its header {header.shape}")
-    slices.flags.writeable = False
-    return slices
-
-
-def _format(path: Path) -> _Format | None:
-    with path.open("rb") as file:
-        start = file.read(132)
+def _format_by_ending(path: Path) -> str | None:
     name = path.name.lower()
-    is_dicom = start[128:] == b"DICM"
-    if not is_dicom:
-        for signatures, file_format in _SIGNATURES.items():
-            if start.startswith(signatures):
-                return file_format
-        if name.endswith(".bmp"):
-            return pictures.bmp_header, pictures.decode_with_opencv
-        if not name.endswith(_VOLUME_ENDINGS + _DICOM_ENDINGS):
-            return None
-    from featurelung.io import medical  # Slow to import, and pictures do without it.
-
-    if name.endswith(_VOLUME_ENDINGS):
-        return medical.volume_header, medical.decode_volume
-    return medical.dicom_header, medical.decode_dicom
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ImportError, MemoryError):
-        raise
-    except Exception as error:
-        # ITK puts its own source file first and the cause last.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1].rstrip(".")
-        raise ImageError(
-            str(path), f"cannot be read: {cause}. If it is damaged or cut short, export it again"
-        ) from error
+    return next((module for endings, module in _ENDINGS.items() if name.endswith(endings)), None)

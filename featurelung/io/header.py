@@ -2,82 +2,86 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
+from featurelung.io.errors import UnsupportedError
+from featurelung.io.grid import Grid, Layout
 
 MAX_SIDE = 8192
 MAX_VOXELS = 2**30
 
-Spacing = tuple[float, float]
+Spacing = tuple[float, ...]
 
 
 @dataclass(frozen=True)
-class Grid:
-    """Where the stored voxels lie in the patient, in ITK's (x, y, z) order."""
+class DicomRole:
+    """What a DICOM file is to its study.
 
-    origin: tuple[float, ...]
-    spacing: tuple[float, ...]
-    direction: tuple[float, ...]
+    `kind` is "CT", "radiograph", or words for anything else, such as "a localiser". Slices of
+    one stack share a `stack`, and `instance` orders them where they have no position.
+    """
 
-
-@dataclass(frozen=True)
-class Layout:
-    """The turns between a stored (z, y, x) array and the standard axial view."""
-
-    axes: tuple[int, ...] = (0, 1, 2)
-    flips: tuple[int, ...] = ()
-
-    def to_standard(self, stored: np.ndarray) -> np.ndarray:
-        """Return slices from feet to head, front at the top, the patient's left at the right."""
-        return np.flip(stored.transpose(self.axes), self.flips)
-
-    def to_stored(self, standard: np.ndarray) -> np.ndarray:
-        """Undo `to_standard`."""
-        return np.flip(standard, self.flips).transpose(np.argsort(self.axes))
+    kind: str
+    study: str = ""
+    series: str = ""
+    stack: tuple[Any, ...] | None = None
+    acquisition: tuple[Any, ...] = ()
+    instance: float = 0
+    uid: str = ""
 
 
-@dataclass(frozen=True)
-class SeriesSlice:
-    """The place of a DICOM file in a CT or MR series."""
-
-    uid: str
-    position: float
-    has_position: bool
-    is_axial: bool
-    is_localiser: bool
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Header:
-    """`shape` is (slices, height, width) in the standard view. Without `units`, values decide."""
+    """The size, scale and place of a file's pixels, all in the standard view.
 
-    shape: tuple[int, int, int]
+    Attributes
+    ----------
+    shape : (slices, height, width)
+    units : str, optional
+        Without them, the values decide.
+    spacing : (float, float), optional
+        Millimetres between rows and between columns.
+    grid : Grid, optional
+    layout : Layout
+        How the stored pixels are turned into the standard view.
+    exif_orientation : int
+        Above 1, a viewer turns the picture, and other programs may not.
+    frame_of_reference : str, optional
+        DICOM's name for the space that the grid lies in.
+    """
+
+    shape: tuple[int, ...]
     units: str | None = None
     spacing: Spacing | None = None
-    slice_spacing: float | None = None
-    patient: str | None = None
     grid: Grid | None = None
-    layout: Layout = Layout()
-    series: SeriesSlice | None = None
+    layout: Layout = field(default_factory=Layout)
+    exif_orientation: int = 1
+    patient: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    frame_of_reference: str | None = None
+    dicom: DicomRole | None = None
 
-    @property
-    def is_one_picture(self) -> bool:
-        """Whether the file is one stored plane, which a picture of a mask can overlay."""
-        return self.shape[0] == 1 and self.layout.axes[0] == 0
+    @classmethod
+    def on_grid(cls, stored: Grid, **facts: Any) -> Header:
+        """Describe voxels that are stored on a grid."""
+        layout = stored.standard_layout()
+        grid = stored.turned(layout)
+        return cls(grid.shape, spacing=grid.spacing[1:], grid=grid, layout=layout, **facts)
 
 
 def check_size(shape: tuple[int, ...]) -> None:
     """Refuse an empty image, or one past the limits."""
-    n_slices, height, width = shape
+    n_slices, height, width = (1, *shape)[-3:]
     if min(shape) < 1:
-        raise ValueError("has no pixels")
+        raise UnsupportedError("has no pixels")
     if max(height, width) > MAX_SIDE:
-        raise ValueError(
+        raise UnsupportedError(
             f"is {height} by {width} pixels, and the limit is {MAX_SIDE} a side. Downscale it first"
         )
     if n_slices * height * width > MAX_VOXELS:
-        raise ValueError(
+        raise UnsupportedError(
             f"has {n_slices} slices of {height} by {width} pixels, and the limit is "
             f"{MAX_VOXELS:,} voxels. Split the volume first"
         )

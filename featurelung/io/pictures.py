@@ -1,100 +1,85 @@
-"""PNG, JPEG, BMP, TIFF and npy: pixels without geometry."""
+"""PNG, JPEG, BMP and GIF: pixels without geometry."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import BmpImagePlugin, ExifTags, ImageOps, JpegImagePlugin, PngImagePlugin
+from PIL import BmpImagePlugin, ExifTags, GifImagePlugin, Image, JpegImagePlugin, PngImagePlugin
 
+from featurelung.io.errors import UnsupportedError
+from featurelung.io.grid import Layout
 from featurelung.io.header import Header
+from featurelung.io.values import to_grey
 
-_LUMINANCE = np.array([0.299, 0.587, 0.114], dtype=np.float32)
-
-
-def has_colour_axis(shape: tuple[int, ...]) -> bool:
-    """Tell one RGB or RGBA picture from a stack of slices."""
-    return len(shape) == 3 and shape[2] in (3, 4) and min(shape[:2]) > 4
-
-
-def to_grey(rgb: np.ndarray) -> np.ndarray:
-    """Return the one channel of grey saved as colour, or else the luminance."""
-    if rgb.ndim == 2:
-        return rgb
-    red, green, blue = rgb[..., 0], rgb[..., 1], rgb[..., 2]
-    return (
-        red
-        if np.array_equal(red, green) and np.array_equal(red, blue)
-        else rgb[..., :3] @ _LUMINANCE
-    )
+# Pillow's own size guard, in Image.open, would speak before ours.
+_OPENERS: dict[bytes, Callable[[Path], Image.Image]] = {
+    b"\x89P": PngImagePlugin.PngImageFile,
+    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    b"GI": GifImagePlugin.GifImageFile,
+}
+_EXIF_FLIPS = {2: (2,), 3: (1, 2), 4: (1,), 5: (), 6: (2,), 7: (1, 2), 8: (1,)}
 
 
-def png_header(path: Path) -> Header:
-    """Read a PNG file's size."""
-    # Pillow's own size guard, in Image.open, would speak before ours.
-    with PngImagePlugin.PngImageFile(path) as image:
-        return Header((1, image.height, image.width), "grey")
+def read_header(path: Path) -> Header:
+    """Read a picture's size as a viewer shows it."""
+    with _open(path) as image:
+        if image.format == "GIF" and getattr(image, "is_animated", False):
+            raise UnsupportedError("is an animated GIF. Save each frame as a PNG file")
+        orientation = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else 1
+        return turned_header((1, image.height, image.width), orientation, "grey")
 
 
-def bmp_header(path: Path) -> Header:
-    """Read a BMP file's size."""
-    with BmpImagePlugin.BmpImageFile(path) as image:
-        return Header((1, image.height, image.width), "grey")
+def turned_header(stored: tuple[int, ...], orientation: int | None, units: str | None) -> Header:
+    """Describe pictures with an EXIF or TIFF orientation."""
+    if orientation is None or orientation not in _EXIF_FLIPS:
+        return Header(stored, units)
+    layout = Layout((0, 2, 1) if orientation > 4 else (0, 1, 2), _EXIF_FLIPS[orientation])
+    shape = tuple(stored[axis] for axis in layout.axes)
+    return Header(shape, units, layout=layout, exif_orientation=orientation)
 
 
-def jpeg_header(path: Path) -> Header:
-    """Read a JPEG file's size as a viewer shows it."""
-    with JpegImagePlugin.JpegImageFile(path) as image:
-        is_turned = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-        height, width = image.size if is_turned else image.size[::-1]
-        return Header((1, height, width), "grey")
+def decode(path: Path) -> np.ndarray:
+    """Return the stored grey levels as one slice."""
+    return to_grey(decode_channels(path))
 
 
-def tiff_header(path: Path) -> Header:
-    """Read a TIFF file's size; its pages are slices."""
-    import tifffile
-
-    with tifffile.TiffFile(path) as tiff:
-        page = tiff.pages.first
-        if tiff.series[0].size > len(tiff.pages) * page.size:
-            raise ValueError("it is a stack without a page for each slice")
-        return Header((len(tiff.pages), page.imagelength, page.imagewidth))
-
-
-def npy_header(path: Path) -> Header:
-    """Read an array's shape."""
-    shape = np.load(path, mmap_mode="r").shape
-    if len(shape) == 2 or has_colour_axis(shape):
-        return Header((1, shape[0], shape[1]))
-    if len(shape) != 3:
-        raise ValueError(f"its shape is {shape}, not (height, width) or (slices, height, width)")
-    return Header(shape)
-
-
-def decode_with_opencv(path: Path) -> np.ndarray:
-    """Decode PNG, BMP or TIFF at full depth, which Pillow lacks for 16-bit colour."""
-    succeeded, pages = cv2.imdecodemulti(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-    if not succeeded:
+def decode_channels(path: Path) -> np.ndarray:
+    """Return (1, height, width, channels): grey, RGB or RGBA."""
+    with _open(path) as image:
+        # Pillow refuses a truncated JPEG, which OpenCV fills with grey, but lacks 16-bit colour.
+        if image.format in ("JPEG", "GIF"):
+            decoded = image if image.mode == "L" else image.convert("RGBA")
+            return np.atleast_3d(np.asarray(decoded))[None]
+    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
         raise ValueError("its pixels do not decode")
-    return np.stack([page if page.ndim == 2 else to_grey(page[..., 2::-1]) for page in pages])
+    pixels = np.atleast_3d(pixels)[None]
+    return pixels if pixels.shape[3] == 1 else pixels[..., [2, 1, 0, 3][: pixels.shape[3]]]
 
 
-def decode_jpeg(path: Path) -> np.ndarray:
-    """Decode with Pillow, which refuses a truncated file where OpenCV fills it with grey."""
-    with JpegImagePlugin.JpegImageFile(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        return to_grey(np.asarray(image if image.mode == "L" else image.convert("RGB")))[None]
+def decode_palette(path: Path) -> np.ndarray | None:
+    """Return a palette picture's indices as one slice, or `None` for any other."""
+    with _open(path) as image:
+        return np.asarray(image)[None] if image.mode == "P" else None
 
 
-def decode_npy(path: Path) -> np.ndarray:
-    """Load an array of numbers."""
-    array = np.load(path)
-    return to_grey(array)[None] if array.ndim == 2 or has_colour_axis(array.shape) else array
+def is_lossy(path: Path) -> bool:
+    """Tell whether saving has changed the values."""
+    with _open(path) as image:
+        return image.format == "JPEG"
 
 
-def write_png(path: Path, pixels: np.ndarray) -> None:
+def write_png(path: Path, pixels: np.ndarray, exif_orientation: int = 1) -> None:
     """Write grey or RGB bytes."""
-    path.write_bytes(
-        cv2.imencode(".png", pixels if pixels.ndim == 2 else pixels[..., ::-1])[1].tobytes()
-    )
+    exif = Image.Exif()
+    if exif_orientation > 1:
+        exif[ExifTags.Base.Orientation] = exif_orientation
+    Image.fromarray(pixels).save(path, "png", compress_level=1, exif=exif or None)
+
+
+def _open(path: Path) -> Image.Image:
+    with path.open("rb") as file:
+        return _OPENERS.get(file.read(2), BmpImagePlugin.BmpImageFile)(path)

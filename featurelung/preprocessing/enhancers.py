@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from featurelung._estimator import POSITIVE, integer, parameters, real
-from featurelung.image.arrays import boundary, cluster_levels, to_unit_range
+from featurelung.image.arrays import boundary, cluster_levels, stack_slices, to_unit_range
 from featurelung.image.hounsfield import LUNG_WINDOW
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.steps import ImageStep
@@ -58,6 +58,8 @@ class _GreyEnhancer(_Enhancer):
 
 class _ColourEnhancer(_Enhancer):
     def _rgb(self, image: LoadedImage) -> np.ndarray:
+        if image.ndim == 3:
+            return stack_slices(image.shape[0], lambda index: self._rgb(image.slice(index)))
         return self._enhanced(image, (3,)).astype(np.uint8) * image.mask(self.region)[..., None]
 
 

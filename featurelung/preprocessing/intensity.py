@@ -9,9 +9,11 @@ import numpy as np
 
 from featurelung._estimator import SEQUENCE, parameters, real
 from featurelung.image.arrays import to_unit_range
-from featurelung.image.hounsfield import AIR, LUNG_WINDOW, as_hounsfield
+from featurelung.image.calibration import LOWEST_HU, calibrated_crop, sampled_slices
+from featurelung.image.hounsfield import LUNG_WINDOW, as_hounsfield
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.steps import ImageStep
+from featurelung.io.grid import Box
 
 
 @parameters
@@ -21,24 +23,25 @@ class HounsfieldCalibrator(ImageStep):
     A straight line maps the slice's air to -1000 HU and its soft tissue to 40 HU. What the
     export's window clipped stays clipped, and padding becomes air. The
     result is marked `is_estimated`. A crop without air around the body reads too dark in the
-    lungs.
+    lungs. A scan gets one line for all its slices.
     """
 
     def _pixels(self, image: LoadedImage) -> np.ndarray:
         if image.units == "hu":
             return image.pixels
         estimate = as_hounsfield(image.pixels, image.units)
-        return np.maximum(estimate, _FLOOR, out=estimate)
+        return np.maximum(estimate, LOWEST_HU, out=estimate)
+
+    def _crop(self, image: LoadedImage, box: Box) -> np.ndarray:
+        if image.ndim == 2:
+            return self._pixels(image)[box]
+        return image.crop(box) if image.units == "hu" else calibrated_crop(image, box)
 
     def _units(self, image: LoadedImage) -> str:
         return "hu"
 
     def _is_estimated(self, image: LoadedImage) -> bool:
         return image.is_estimated or image.units != "hu"
-
-
-# The lowest value that most scanners store.
-_FLOOR = np.float32(AIR - 24)
 
 
 @parameters
@@ -50,7 +53,8 @@ class IntensityWindow(ImageStep):
     window : (low, high)
         The HU that become black and white. The default is the lung window.
     percentiles : (low, high)
-        For images that are not in HU, the percentiles that become black and white.
+        For images that are not in HU, the percentiles that become black and white. Those of a
+        scan come from 15 evenly spread slices, and serve all.
     """
 
     window: Sequence[float] = field(default=LUNG_WINDOW, kw_only=False)
@@ -64,16 +68,18 @@ class IntensityWindow(ImageStep):
         self._check_range("percentiles")
         self._check_each("percentiles", real(0, 100, "both"), length=2)
 
-    def _pixels(self, image: LoadedImage) -> np.ndarray:
-        low, high = self.window if image.units == "hu" else self._grey_window(image.pixels)
-        scaled = to_unit_range(image.pixels, low, high)
+    def _crop(self, image: LoadedImage, box: Box) -> np.ndarray:
+        is_hu = image.units == "hu"
+        low, high = self.window if is_hu else image.cached(self, lambda: self._grey_window(image))
+        scaled = to_unit_range(image.crop(box), low, high)
         scaled *= 255
         return scaled
 
     def _units(self, image: LoadedImage) -> str:
         return "grey"
 
-    def _grey_window(self, pixels: np.ndarray) -> tuple[float, float]:
+    def _grey_window(self, image: LoadedImage) -> tuple[float, float]:
+        pixels = image.pixels if image.ndim == 2 else np.stack(list(sampled_slices(image)))
         # Vectorised sorting beats the selection in numpy.percentile.
         ordered = np.sort(pixels.astype(np.float32), axis=None)
         low, high = (float(ordered[round(p / 100 * (len(ordered) - 1))]) for p in self.percentiles)

@@ -1,39 +1,68 @@
-"""A new pixel grid for an image and everything on it."""
+"""A new grid for an image and everything on it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from featurelung._estimator import POSITIVE, SEQUENCE, integer, parameters
-from featurelung.image.arrays import resize, resize_mask
+from featurelung._estimator import POSITIVE, SEQUENCE, integer, one_of, parameters
+from featurelung.image.arrays import grow_box, resize, resize_mask, stack_slices
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import as_spacing
+from featurelung.image.resampling import SPLINE_REACH, covering_box, resample, resample_mask
 from featurelung.image.steps import ImageStep
+from featurelung.io.grid import Box, Grid
 from featurelung.io.header import MAX_SIDE, Spacing, check_size
+
+_ORDERS = {"linear": 1, "cubic": 3}
 
 
 @parameters
 class Resampler(ImageStep):
-    """Resample to a pixel spacing or to a size. Masks and annotations follow.
+    """Resample to a spacing or to a size. Masks and annotations follow.
 
-    Texture depends on the pixel size, so resample scans that differ in it.
+    Texture depends on the voxel size, so resample scans that differ in it.
+
+    A scan is brought to a spacing as IBSI prescribes. The new grid has ceil(size * old / new)
+    voxels and the old one's centre, edges repeat, measured HU are rounded, and masks are
+    interpolated linearly and kept from one half up. Unevenly spaced slices and a tilted gantry
+    come out even and upright.
+
+    A 2D image, and each slice of a scan that is brought to a size, keeps its extent. Where it
+    shrinks linearly, pixels are averaged by area.
 
     Parameters
     ----------
-    spacing : float or (float, float), optional
-        Millimetres between rows and between columns.
+    spacing : float or sequence of float, optional
+        Millimetres: one number for every axis, two for rows and columns alone, or (z, y, x).
     size : int or (int, int), optional
         Height and width; one number gives a square.
+    interpolation : {"linear", "cubic"}
+        How the pixels are interpolated. "cubic" is a spline.
+
+    References
+    ----------
+    Zwanenburg et al., Image biomarker standardisation initiative, arXiv:1612.07003.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> scan = fl.LungImage(np.zeros((10, 64, 64)), spacing=(2.5, 0.7, 0.7))
+    >>> fl.Resampler(spacing=1).transform([scan])[0].shape
+    (25, 45, 45)
     """
 
     spacing: float | Sequence[float] | None = None
     size: int | Sequence[int] | None = None
+    interpolation: str = "linear"
 
     _parameter_constraints = {
         "spacing": [POSITIVE, *SEQUENCE, None],
         "size": [integer(1, MAX_SIDE), *SEQUENCE, None],
+        "interpolation": [one_of(*_ORDERS)],
     }
 
     def _check_parameters(self) -> None:
@@ -45,34 +74,99 @@ class Resampler(ImageStep):
         elif isinstance(self.size, Sequence):
             self._check_each("size", integer(1, MAX_SIDE), length=2)
 
-    def _shape(self, image: LoadedImage) -> tuple[int, int]:
+    def _keeps_extent(self, image: LoadedImage) -> bool:
+        return image.ndim == 2 or self.spacing is None
+
+    def _shape(self, image: LoadedImage) -> tuple[int, ...]:
+        if not self._keeps_extent(image):
+            return self._grid(image).shape
         if self.size is not None:
             sides = np.broadcast_to(self.size, 2)
-        elif image.spacing is None:
-            raise ValueError(
-                "has no pixel spacing. Pass spacing= to LungImage, or resample to a size"
-            )
         else:
-            sides = np.multiply(image.pixels.shape, image.spacing) / as_spacing(self.spacing)
-        height, width = (max(1, round(side)) for side in sides)
-        check_size((1, height, width))
-        return height, width
+            extent = np.multiply(image.shape, image.required_spacing())
+            sides = extent / as_spacing(self.spacing)[-2:]
+        shape = (*image.shape[:-2], *(max(1, round(side)) for side in sides))
+        check_size(shape)
+        return shape
+
+    def _grid(self, image: LoadedImage) -> Grid:
+        return image.cached((self, "grid"), lambda: self._new_grid(image))
+
+    def _new_grid(self, image: LoadedImage) -> Grid:
+        old = image.grid
+        if self._keeps_extent(image):
+            shape = (old.shape[0], *self._shape(image)[-2:])
+            return _centred(old, shape, old.steps * np.divide(old.shape, shape)[:, None])
+        spacing = as_spacing(self.spacing)
+        is_in_plane = len(spacing) == 2
+        # Uneven slices have positions, and need no one spacing.
+        if image.spacing is None or (old.offsets is None and not is_in_plane):
+            image.required_spacing()
+        lengths = np.array([old.steps[0] @ old.normal, *old.spacing[1:]])
+        if is_in_plane:
+            scales = np.array([1, *np.divide(spacing, lengths[1:])])
+            sides, steps = np.array(old.shape), old.steps
+        else:
+            scales = np.divide(spacing, lengths)
+            sides = np.array([np.ptp(old.places(0)) + 1, *(old.shape[1:] + np.abs(old.drift))])
+            steps = np.array([old.normal * lengths[0], *old.steps[1:]])
+        # Less a hair, or the rounding of a header's spacing would add a voxel.
+        shape = tuple(np.ceil(sides / scales - 1e-3).clip(1).astype(int).tolist())
+        check_size(shape)
+        return _centred(old, shape, steps * scales[:, None], keep_slices=is_in_plane)
+
+    def _crop(self, image: LoadedImage, box: Box) -> np.ndarray:
+        if self._keeps_extent(image) and self.interpolation == "linear":
+            return super()._crop(image, box)
+        order = _ORDERS[self.interpolation]
+        target = self._grid(image).crop((slice(0, 1), *box)[-3:])
+        margin = 1 + SPLINE_REACH * (order == 3)
+        read = grow_box(covering_box(image.grid, target), [margin] * 3, image.grid.shape)
+        values = image.crop(read) if image.ndim == 3 else image.crop(read[1:])[None]
+        pixels = resample(values, image.grid.crop(read), target, order)
+        if not self._keeps_extent(image) and image.units == "hu" and not image.is_estimated:
+            np.rint(pixels, out=pixels)
+        return pixels if image.ndim == 3 else pixels[0]
 
     def _pixels(self, image: LoadedImage) -> np.ndarray:
         return resize(np.asarray(image.pixels, dtype=np.float32), self._shape(image))
 
     def _masks(self, image: LoadedImage) -> Masks:
-        return {name: resize_mask(mask, self._shape(image)) for name, mask in image.masks.items()}
+        return self._follow(image.masks, image)
 
     def _annotations(self, image: LoadedImage) -> Masks:
-        return {
-            name: resize_mask(mask, self._shape(image)) for name, mask in image.annotations.items()
-        }
+        return self._follow(image.annotations, image)
+
+    def _follow(self, masks: Masks, image: LoadedImage) -> Masks:
+        if self._keeps_extent(image):
+            return {name: resize_mask(mask, self._shape(image)) for name, mask in masks.items()}
+        grids = image.grid, self._grid(image)
+        return {name: resample_mask(mask, *grids) for name, mask in masks.items()}
 
     def _rgb(self, image: LoadedImage) -> np.ndarray | None:
-        return None if image.rgb is None else resize(image.rgb, self._shape(image))
+        if (rgb := image.rgb) is None:
+            return None
+        shape = self._shape(image)
+        if image.ndim == 2:
+            return resize(rgb, shape)
+        if self._keeps_extent(image):
+            return stack_slices(len(rgb), lambda index: resize(rgb[index], shape[1:]))
+        colours = [resample(rgb[..., i], image.grid, self._grid(image)) for i in range(3)]
+        return np.rint(np.stack(colours, axis=-1)).astype(np.uint8)
 
     def _spacing(self, image: LoadedImage) -> Spacing | None:
+        if not self._keeps_extent(image):
+            self._grid(image)
+            spacing = as_spacing(self.spacing)
+            return spacing * 3 if len(spacing) == 1 else (*(image.spacing or ())[:1], *spacing)[-3:]
         if image.spacing is None:
             return None
-        return as_spacing(np.multiply(image.spacing, image.pixels.shape) / self._shape(image))
+        return tuple((np.multiply(image.spacing, image.shape) / self._shape(image)).tolist())
+
+
+def _centred(
+    old: Grid, shape: tuple[int, ...], steps: np.ndarray, keep_slices: bool = True
+) -> Grid:
+    """Return a grid with the centre of another."""
+    new = replace(old, shape=shape, steps=steps, offsets=old.offsets if keep_slices else None)
+    return replace(new, origin=new.origin + old.corners().mean(axis=0) - new.corners().mean(axis=0))

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from featurelung.datasets.dataset import SPLIT_NAMES, Dataset
-from featurelung.datasets.scans import listing
+from featurelung.datasets.dataset import Dataset
+from featurelung.datasets.samples import SPLIT_NAMES
 from featurelung.execution.parallel import map_images
 from featurelung.image.record import LungImage
+from featurelung.io.errors import listing
 from featurelung.models.inspection import segmented, shows_lung
 from featurelung.scoring.similarity import group_similar
 from featurelung.splitting.holdout import required_patients

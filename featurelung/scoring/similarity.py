@@ -10,7 +10,6 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from featurelung.datasets.masks import group_by_scan
 from featurelung.execution.parallel import map_images
 from featurelung.image.arrays import resize
 from featurelung.image.loaded import LoadedImage
@@ -38,9 +37,9 @@ def group_similar(images: Any, *, threshold: float = 0.8, n_jobs: int | None = N
         raise ValueError(f"threshold must lie above 0 and at most at 1. Got {threshold!r} instead.")
     images = as_images(images)
     signatures = np.array(map_images(_signature_of, images, n_jobs=n_jobs))
-    groups = np.empty(len(images), int)
-    for scan in group_by_scan(images):
-        groups[scan] = scan[0]
+    first_rows: dict[object, int] = {}
+    scans = [image.scan if image.source.path else row for row, image in enumerate(images)]
+    groups = np.array([first_rows.setdefault(scan, row) for row, scan in enumerate(scans)], int)
     for rows, columns in similar_pairs(signatures, threshold):
         links = coo_array(
             (np.ones(len(rows), bool), (groups[rows], groups[columns])), shape=(len(images),) * 2

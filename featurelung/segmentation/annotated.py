@@ -6,6 +6,7 @@ from dataclasses import field
 
 from featurelung._estimator import parameters
 from featurelung.image.loaded import LoadedImage, Masks
+from featurelung.image.segmenter import clip_lesion
 from featurelung.image.steps import ImageStep
 
 
@@ -13,23 +14,35 @@ from featurelung.image.steps import ImageStep
 class AnnotatedMask(ImageStep):
     """Promote an annotation to a mask that extractors can use.
 
-    New images have no annotations, and a lesion annotation usually gives the label away, so
-    scores obtained with it are no estimate of practice. The audit says when it is used.
+    Use it for regions that you draw on every image, such as a nodule. They are never clipped to
+    the lung. Where only the ill have a lesion to draw, the mask gives the label away, and the
+    audit says so.
 
     Parameters
     ----------
     region : str
+        The name in `annotations`, or before `_mask` in the manifest.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> scans = fl.make_phantoms(1, 8, size=64, sample="scan", random_state=0).images
+    >>> list(fl.AnnotatedMask("nodule").transform(scans)[0].masks)
+    ['nodule']
     """
 
     region: str = field(default="lung", kw_only=False)
 
     _parameter_constraints = {"region": [str]}
-    _reads_annotations = True
+
+    def _promoted_annotations(self) -> tuple[str]:
+        return (self.region,)
 
     def _masks(self, image: LoadedImage) -> Masks:
-        if self.region not in image.annotations:
+        if self.region not in image.given.annotations:
             raise ValueError(
                 f"has no {self.region!r} annotation. Fill in its {self.region}_mask cell in the "
                 "manifest, pass annotations= to LungImage, or use a segmenter"
             )
-        return {**image.masks, self.region: image.annotations[self.region]}
+        masks = {**image.masks, self.region: image.annotations[self.region]}
+        return clip_lesion(masks, image.own_regions | {self.region})

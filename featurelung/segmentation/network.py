@@ -16,7 +16,7 @@ from featurelung._estimator import PATH, POSITIVE, SEQUENCE, integer, one_of, pa
 from featurelung.execution.parallel import map_images
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import LungImage, as_images, patients_of
-from featurelung.image.steps import Segmenter
+from featurelung.image.segmenter import Segmenter
 from featurelung.networks import runtime
 from featurelung.networks.augmentation import Example
 from featurelung.networks.framing import SIDE_MULTIPLE, VIEWS
@@ -32,6 +32,7 @@ class TrainableSegmenter(Segmenter, Learner):
 
     weights: str | os.PathLike[str] | None = SHIPPED
 
+    _modality: ClassVar[str] = "ct"
     _parameter_constraints = {"weights": [*PATH, None]}
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
@@ -103,7 +104,6 @@ class NetworkSegmenter(TrainableSegmenter):
     augment: bool = True
 
     _name: ClassVar[str]
-    _modality: ClassVar[str] = "ct"
     # The settings that shape the network, with the paper's values.
     _paper: ClassVar[dict[str, Any]] = {"width": 1.0}
     _parameter_constraints = {

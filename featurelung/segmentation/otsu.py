@@ -8,7 +8,7 @@ import numpy as np
 from featurelung._estimator import integer, parameters, real
 from featurelung.image.arrays import denoise_total_variation, disc, to_unit_range
 from featurelung.image.loaded import LoadedImage, Masks
-from featurelung.image.steps import Segmenter
+from featurelung.image.segmenter import Segmenter
 from featurelung.networks.framing import ct_view
 from featurelung.segmentation.morphology import enclosed_air, fill_holes, otsu, to_source
 
@@ -34,6 +34,7 @@ class OtsuLungMask(Segmenter):
     weight: float = 0.1
     erosion: int = 0
 
+    _modality = "ct"
     _parameter_constraints = {"weight": [real(0)], "erosion": [integer(0, 100)]}
 
     def _segment(self, image: LoadedImage) -> Masks:

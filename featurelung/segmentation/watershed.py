@@ -9,7 +9,7 @@ from featurelung._estimator import integer, parameters, real
 from featurelung._jit import kernel
 from featurelung.image.arrays import disc, to_unit_range
 from featurelung.image.loaded import LoadedImage, Masks
-from featurelung.image.steps import Segmenter
+from featurelung.image.segmenter import Segmenter
 from featurelung.networks.framing import CT_WINDOW, ct_view
 from featurelung.segmentation.morphology import (
     components,
@@ -47,6 +47,7 @@ class WatershedLungMask(Segmenter):
     threshold: float = -400
     radius: int = 3
 
+    _modality = "ct"
     _parameter_constraints = {
         "threshold": [real(*CT_WINDOW, "neither")],
         "radius": [integer(0, 32)],

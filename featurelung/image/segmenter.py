@@ -1,0 +1,107 @@
+"""The base class of the steps that find masks."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Self
+
+import numpy as np
+
+from featurelung._estimator import MEMORY, parameters
+from featurelung.execution.cache import (
+    BUDGETS,
+    Memory,
+    ProcessStore,
+    hash_text,
+    pack_masks,
+    store_for,
+    unpack_masks,
+)
+from featurelung.image.calibration import CalibratedSlice
+from featurelung.image.loaded import LoadedImage, Masks
+from featurelung.image.steps import ImageStep
+
+
+@parameters
+class Segmenter(ImageStep):
+    """A step that attaches masks. A subclass supplies `_segment`.
+
+    `_segment(image)` gets a `LoadedImage`, and returns a dict of region names and boolean arrays
+    of its shape. It gets a scan one slice at a time, or whole if the class sets
+    `_works_in_3d = True`. `_tidy_scan(masks, scan)` can then clean the stacked masks up in 3D.
+
+    A new mask replaces an earlier one of the same name. A "lesion" is clipped to the "lung",
+    unless a user drew it.
+
+    Parameters
+    ----------
+    memory : bool or path
+        Where masks are cached: in this process, nowhere, or in a folder.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> class BoneMask(fl.Segmenter):
+    ...     def _segment(self, image):
+    ...         return {"bone": image.pixels > 250}
+    >>> scans = fl.make_phantoms(1, 8, size=64, sample="scan", random_state=0).images
+    >>> BoneMask().transform(scans)[0].masks["bone"].shape
+    (8, 64, 64)
+    """
+
+    memory: Memory = True
+
+    _works_in_3d: ClassVar[bool] = False
+    # A "ct" segmenter gets the slices of a grey scan calibrated, all alike.
+    _modality: ClassVar[str | None] = None
+    _parameter_constraints = {"memory": MEMORY}
+
+    def _segment(self, image: LoadedImage) -> Masks:
+        raise NotImplementedError
+
+    def _tidy_scan(self, masks: dict[str, np.ndarray], scan: LoadedImage) -> Masks:
+        """Return a scan's masks, which may be changed in place."""
+        return masks
+
+    def _snapshot(self) -> Self:
+        step = super()._snapshot()
+        step._share_masks()
+        return step
+
+    def _share_masks(self) -> None:
+        """Even with memory=False, the extractors of a union share one call's masks."""
+        self._call_store = ProcessStore(BUDGETS["masks"])
+
+    def _masks(self, image: LoadedImage) -> Masks:
+        store = (self._fingerprint and store_for(self.memory, "masks")) or self._call_store
+        key = hash_text(image.key, self._fingerprint)
+        (packed,) = store.get([key], lambda _: [pack_masks(self._find(image))])
+        found = unpack_masks(packed)
+        return clip_lesion({**image.masks, **found}, image.own_regions - set(found))
+
+    def _find(self, image: LoadedImage) -> Masks:
+        if image.ndim == 2:
+            return self._checked_masks(image)
+        if self._works_in_3d:
+            return self._tidy_scan(self._checked_masks(image), image)
+        needs_hu = self._modality == "ct" and image.units != "hu"
+        masks: dict[str, np.ndarray] = {}
+        for index in range(image.shape[0]):
+            plane = CalibratedSlice(image, index) if needs_hu else image.slice(index)
+            for region, mask in self._checked_masks(plane).items():
+                if region not in masks:
+                    masks[region] = np.zeros(image.shape, dtype=bool)
+                masks[region][index] = mask
+        return self._tidy_scan(masks, image)
+
+    def _checked_masks(self, image: LoadedImage) -> dict[str, np.ndarray]:
+        masks = {name: np.asarray(mask, bool) for name, mask in self._segment(image).items()}
+        if {mask.shape for mask in masks.values()} != {image.shape}:
+            raise ValueError(f"_segment must return one or more masks of the shape {image.shape}")
+        return masks
+
+
+def clip_lesion(masks: Masks, own_regions: frozenset[str]) -> Masks:
+    """Keep a segmenter's lesions inside the lung."""
+    if "lesion" in masks and "lung" in masks and "lesion" not in own_regions:
+        return {**masks, "lesion": masks["lesion"] & masks["lung"]}
+    return masks

@@ -1,0 +1,110 @@
+"""Slices in files of their own, put in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from featurelung.io import files
+from featurelung.io.errors import ImageError
+from featurelung.io.grid import Grid
+from featurelung.io.header import DicomRole, Header
+
+# Positions nearer than this many millimetres are the same.
+_SAME_PLACE = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The files of one scan from feet to head, and the header that they have together.
+
+    `uid` tells it from the other series of its folder. `unreadable` are the files beside it that
+    may be slices of it.
+    """
+
+    folder: Path
+    paths: tuple[Path, ...]
+    header: Header
+    uid: str = ""
+    is_alone: bool = True
+    unreadable: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The folder, followed by the UID if it holds other series too."""
+        return str(self.folder if self.is_alone else self.folder / self.uid)
+
+
+@dataclass(frozen=True)
+class SliceFile:
+    """A DICOM file that holds one slice."""
+
+    path: Path
+    header: Header
+    role: DicomRole
+
+    @property
+    def height(self) -> float:
+        """The position along the normal towards the head, or failing that the instance number."""
+        grid = self.header.grid
+        return self.role.instance if grid is None else float(grid.heights[0])
+
+
+def assemble(slices: Sequence[SliceFile]) -> Iterator[Series]:
+    """Yield the scan that the slices of one stack make, or one for each acquisition."""
+    # A file that was saved twice counts once.
+    unique = {(item.role.uid or item.path, item.height): item for item in slices}
+    ordered = sorted(unique.values(), key=lambda item: item.height)
+    acquisitions = _acquisitions(ordered)
+    for number, members in enumerate(acquisitions, start=1):
+        first = members[0]
+        uid = first.role.series + (f"-{number}" if len(acquisitions) > 1 else "")
+        grid = first.header.grid
+        if grid is not None:
+            if np.any(np.diff([item.height for item in members]) < _SAME_PLACE):
+                raise ImageError(
+                    str(first.path.parent),
+                    f"has different slices at one position in the series {uid}, and no tag tells"
+                    " them apart. Put each acquisition in a folder of its own",
+                )
+            origins = [item.header.grid.origin for item in members if item.header.grid]
+            grid = Grid.of_slices(grid, np.array(origins))
+        header = replace(first.header, shape=(len(members), *first.header.shape[1:]), grid=grid)
+        yield Series(first.path.parent, tuple(item.path for item in members), header, uid)
+
+
+def stack_pictures(paths: Sequence[Path]) -> Series:
+    """Take pictures of one size, in the given order, as the slices of a scan."""
+    first, *others = map(files.read_header, paths)
+    for path, header in zip(paths, (first, *others), strict=True):
+        if header.shape != (1, *first.shape[1:]) or path.parent != paths[0].parent:
+            raise ImageError(
+                str(paths[0].parent),
+                f"is not one scan, since {path.name} is not a slice like {paths[0].name} beside"
+                " it. Name one volume, or list the images with read_images(path)",
+            )
+    header = Header((len(paths), *first.shape[1:]), first.units, first.spacing)
+    return Series(paths[0].parent, tuple(paths), header)
+
+
+def _acquisitions(ordered: list[SliceFile]) -> list[list[SliceFile]]:
+    """Split by the tags that differ, but only where the parts cover the same stretch."""
+    parts: dict[tuple[object, ...], list[SliceFile]] = {}
+    for item in ordered:
+        parts.setdefault(item.role.acquisition, []).append(item)
+    scans: list[list[SliceFile]] = []
+    for part in sorted(parts.values(), key=lambda part: (part[0].height, part[0].role.acquisition)):
+        # A scanner that moves in steps gives each step an acquisition number.
+        earlier = next((scan for scan in scans if _continues(scan, part)), None)
+        if earlier is None:
+            scans.append(part)
+        else:
+            earlier += part
+    return scans
+
+
+def _continues(scan: list[SliceFile], part: list[SliceFile]) -> bool:
+    return part[0].header.grid is None or part[0].height - scan[-1].height >= _SAME_PLACE
