@@ -170,7 +170,7 @@ def _default_ct() -> list[tuple[str, Any]]:
         ("segment", fl.DeepLabSegmenter()),
         # What every lung window keeps, on one grid, so that a scan and its export measure alike.
         ("window", fl.IntensityWindow((-1000, 100))),
-        ("resize", fl.Resampler(size=256)),
+        ("resize", fl.Resampler(size=256, trim_margin=True)),
         ("features", features),
         ("classify", fl.LogitBoostClassifier(100, 0.05, max_leaf_nodes=2, class_weight="balanced")),
     ]
@@ -208,7 +208,7 @@ def _default_xray() -> list[tuple[str, Any]]:
         verbose_feature_names_out=False,
     )
     return [
-        ("resize", fl.Resampler(size=512)),
+        ("resize", fl.Resampler(size=512, trim_margin=True)),
         ("window", fl.IntensityWindow()),
         ("segment", fl.UNetSegmenter()),
         ("features", features),

@@ -167,3 +167,16 @@ def test_fire_clusters_equal_k_means():
     model = KMeans(3, random_state=0).fit(FIRE[grey[mask]].astype(float))
     np.testing.assert_allclose(rgb[mask], model.cluster_centers_[model.labels_], atol=0.5)
     assert not rgb[~mask].any()
+
+
+@pytest.mark.parametrize("modality", ["ct", "xray"])
+def test_a_margin_changes_no_feature_of_the_default_recipes(phantoms, modality, tmp_path):
+    picture = fl.IntensityWindow().transform(phantoms.images)[3].pixels.astype(np.uint8)
+    framed = np.pad(picture, ((20, 35), (50, 10)), constant_values=255)
+    recipe = fl.recipes.default(modality)
+    end = list(recipe.named_steps).index("features")
+    plain, with_margin = recipe[: end + 1].fit_transform([picture, framed])
+    np.testing.assert_allclose(with_margin, plain, rtol=1e-5)
+    written = fl.write_masks(recipe[:end].transform([picture, framed]), tmp_path, regions="lung")
+    inner, outer = (fl.LungImage(path).pixels for path in written)
+    np.testing.assert_array_equal(outer, np.pad(inner, ((20, 35), (50, 10))))

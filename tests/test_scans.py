@@ -58,9 +58,9 @@ def test_an_empty_region_of_a_scan_has_a_size_and_no_mean():
 
 
 def test_an_extractor_refuses_the_other_dimension():
-    with pytest.raises(fl.ImageError, match="whole scan.*read_images"):
+    with pytest.raises(fl.ImageError, match=r"whole scan.*read_images"):
         fl.IntensityFeatures().fit(scan().slices()).transform([scan()])
-    with pytest.raises(fl.ImageError, match="is 2D.*read_scan"):
+    with pytest.raises(fl.ImageError, match=r"is 2D.*read_scan"):
         fl.IntensityFeatures().fit([scan()]).transform(scan().slices())
 
 
@@ -113,7 +113,7 @@ def test_resampling_follows_ibsi(spacing, interpolation, order):
 
 
 def test_resampling_needs_a_spacing():
-    with pytest.raises(fl.ImageError, match="no pixel spacing.*spacing="):
+    with pytest.raises(fl.ImageError, match=r"no pixel spacing.*spacing="):
         _ = fl.Resampler(spacing=1).transform([scan(spacing=None)])[0].pixels
 
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from featurelung.execution.cache import pack_masks, unpack_masks
 from featurelung.execution.parallel import map_images
-from featurelung.image.arrays import resize_mask
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.mask_names import scan_stems, slice_suffix
 from featurelung.image.record import LungImage, as_images
@@ -157,14 +156,11 @@ class _ScanMasks:
 
 
 def _packed_masks(regions: Sequence[str] | None, image: LoadedImage) -> tuple[list[str], bytes]:
-    original, masks = LoadedImage(image.given), {}
+    original, masks = LoadedImage(image.given).grid, {}
+    is_unmoved = image.grid.matches(original)
     for region in regions or image.masks or ["lung"]:
-        mask = image.mask(region)
-        if image.ndim == 2:
-            mask = resize_mask(mask, original.shape)[None]
-        elif not image.grid.matches(original.grid):
-            mask = resample_mask(mask, image.grid, original.grid)
-        masks[region] = mask
+        mask = image.mask(region).reshape(image.grid.shape)
+        masks[region] = mask if is_unmoved else resample_mask(mask, image.grid, original)
     return list(masks), pack_masks(masks)
 
 

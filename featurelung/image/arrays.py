@@ -21,7 +21,7 @@ def resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def resize_mask(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Return the pixels of the new grid that are at least half inside, slice by slice."""
     if mask.shape == shape:
-        return mask
+        return np.ascontiguousarray(mask)
     if mask.ndim == 3:
         return stack_slices(len(mask), lambda index: resize_mask(mask[index], shape[1:]))
     return resize(mask.view(np.uint8) * np.uint8(255), shape) > 127

@@ -13,6 +13,7 @@ import numpy as np
 from featurelung._version import __version__
 from featurelung.execution.cache import hash_text
 from featurelung.image.arrays import grow_box, whole_box
+from featurelung.image.margins import picture_box
 from featurelung.image.mask_file import MaskSource
 from featurelung.image.placement import place
 from featurelung.image.sources import Reader, Source
@@ -145,6 +146,12 @@ class LoadedImage:
             return stated
         spacing = np.nan_to_num((1, 1, 1, *(self.spacing or ()))[-3:], nan=1)
         return Grid.plain((1, *self.shape)[-3:], spacing.tolist())
+
+    @once
+    def picture(self) -> Box:
+        """The box inside a figure's margin. A scan, or an image in HU, has no margin."""
+        is_figure = self.ndim == 2 and self.units == "grey"
+        return picture_box(self.pixels) if is_figure else whole_box(self.shape)
 
     @once
     def rgb(self) -> np.ndarray | None:
@@ -290,6 +297,10 @@ class LoadedSlice(LoadedImage):
     @once
     def grid(self) -> Grid:
         return self.scan.grid.plane(self.index)
+
+    @once
+    def picture(self) -> Box:
+        return whole_box(self.shape)
 
     @once
     def rgb(self) -> np.ndarray | None:

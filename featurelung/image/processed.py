@@ -62,6 +62,10 @@ class ProcessedImage(LoadedImage):
         return self._derive(self.step._grid)
 
     @once
+    def picture(self) -> Box:
+        return self._derive(self.step._picture)
+
+    @once
     def rgb(self) -> np.ndarray | None:
         return self._derive(self.step._rgb)
 
@@ -86,7 +90,7 @@ class ProcessedImage(LoadedImage):
         pixels: np.ndarray = self._derive(self.step._crop, box)
         if pixels.shape != tuple(span.stop - span.start for span in box):
             with blaming(self.label, type(self.step).__name__):
-                raise ValueError("a step must keep the shape of the pixels, or override _shape")
+                raise ValueError("a step must keep the shape, or override _shape and _grid")
         return pixels
 
     def _derive(self, hook: Callable[..., _Value], *arguments: Any) -> _Value:

@@ -158,6 +158,9 @@ class ImageStep(ImageEstimator):
     def _grid(self, image: LoadedImage) -> Grid:
         return image.grid
 
+    def _picture(self, image: LoadedImage) -> Box:
+        return image.picture
+
     def _rgb(self, image: LoadedImage) -> np.ndarray | None:
         return image.rgb
 

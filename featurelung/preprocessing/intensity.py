@@ -53,8 +53,8 @@ class IntensityWindow(ImageStep):
     window : (low, high)
         The HU that become black and white. The default is the lung window.
     percentiles : (low, high)
-        For images that are not in HU, the percentiles that become black and white. Those of a
-        scan come from 15 evenly spread slices, and serve all.
+        For images that are not in HU, the percentiles that become black and white. A figure's
+        margin does not count. Those of a scan come from 15 evenly spread slices, and serve all.
     """
 
     window: Sequence[float] = field(default=LUNG_WINDOW, kw_only=False)
@@ -79,7 +79,8 @@ class IntensityWindow(ImageStep):
         return "grey"
 
     def _grey_window(self, image: LoadedImage) -> tuple[float, float]:
-        pixels = image.pixels if image.ndim == 2 else np.stack(list(sampled_slices(image)))
+        is_scan = image.ndim == 3
+        pixels = np.stack(list(sampled_slices(image))) if is_scan else image.pixels[image.picture]
         # Vectorised sorting beats the selection in numpy.percentile.
         ordered = np.sort(pixels.astype(np.float32), axis=None)
         low, high = (float(ordered[round(p / 100 * (len(ordered) - 1))]) for p in self.percentiles)

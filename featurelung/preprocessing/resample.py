@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
 from featurelung._estimator import POSITIVE, SEQUENCE, integer, one_of, parameters
-from featurelung.image.arrays import grow_box, resize, resize_mask, stack_slices
+from featurelung.image.arrays import grow_box, resize, resize_mask, stack_slices, whole_box
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import as_spacing
 from featurelung.image.resampling import SPLINE_REACH, covering_box, resample, resample_mask
@@ -41,6 +43,9 @@ class Resampler(ImageStep):
         Height and width; one number gives a square.
     interpolation : {"linear", "cubic"}
         How the pixels are interpolated. "cubic" is a spline.
+    trim_margin : bool
+        Whether a 2D picture first loses the margin that saving it as a figure added, so that
+        `size` is that of the picture itself.
 
     References
     ----------
@@ -58,11 +63,13 @@ class Resampler(ImageStep):
     spacing: float | Sequence[float] | None = None
     size: int | Sequence[int] | None = None
     interpolation: str = "linear"
+    trim_margin: bool = False
 
     _parameter_constraints = {
         "spacing": [POSITIVE, *SEQUENCE, None],
         "size": [integer(1, MAX_SIDE), *SEQUENCE, None],
         "interpolation": [one_of(*_ORDERS)],
+        "trim_margin": ["boolean"],
     }
 
     def _check_parameters(self) -> None:
@@ -77,13 +84,29 @@ class Resampler(ImageStep):
     def _keeps_extent(self, image: LoadedImage) -> bool:
         return image.ndim == 2 or self.spacing is None
 
+    def _kept(self, image: LoadedImage) -> Box:
+        return image.picture if self.trim_margin else whole_box(image.shape)
+
+    def _kept_shape(self, image: LoadedImage) -> list[int]:
+        return [span.stop - span.start for span in self._kept(image)]
+
+    def _picture(self, image: LoadedImage) -> Box:
+        shape = self._shape(image)
+        if self.trim_margin or image.ndim == 3:
+            return whole_box(shape)
+        return tuple(
+            slice(span.start * new // old, -(-span.stop * new // old))
+            for span, old, new in zip(image.picture, image.shape, shape, strict=True)
+        )
+
     def _shape(self, image: LoadedImage) -> tuple[int, ...]:
         if not self._keeps_extent(image):
             return self._grid(image).shape
+        sides: Any
         if self.size is not None:
-            sides = np.broadcast_to(self.size, 2)
+            sides = (self.size,) * 2 if isinstance(self.size, Integral) else self.size
         else:
-            extent = np.multiply(image.shape, image.required_spacing())
+            extent = np.multiply(self._kept_shape(image), image.required_spacing())
             sides = extent / as_spacing(self.spacing)[-2:]
         shape = (*image.shape[:-2], *(max(1, round(side)) for side in sides))
         check_size(shape)
@@ -93,7 +116,7 @@ class Resampler(ImageStep):
         return image.cached((self, "grid"), lambda: self._new_grid(image))
 
     def _new_grid(self, image: LoadedImage) -> Grid:
-        old = image.grid
+        old = image.grid.crop((slice(None), *self._kept(image))[-3:])
         if self._keeps_extent(image):
             shape = (old.shape[0], *self._shape(image)[-2:])
             return _centred(old, shape, old.steps * np.divide(old.shape, shape)[:, None])
@@ -129,7 +152,7 @@ class Resampler(ImageStep):
         return pixels if image.ndim == 3 else pixels[0]
 
     def _pixels(self, image: LoadedImage) -> np.ndarray:
-        return resize(np.asarray(image.pixels, dtype=np.float32), self._shape(image))
+        return resize(np.asarray(image.crop(self._kept(image)), np.float32), self._shape(image))
 
     def _masks(self, image: LoadedImage) -> Masks:
         return self._follow(image.masks, image)
@@ -139,7 +162,8 @@ class Resampler(ImageStep):
 
     def _follow(self, masks: Masks, image: LoadedImage) -> Masks:
         if self._keeps_extent(image):
-            return {name: resize_mask(mask, self._shape(image)) for name, mask in masks.items()}
+            box, shape = self._kept(image), self._shape(image)
+            return {name: resize_mask(mask[box], shape) for name, mask in masks.items()}
         grids = image.grid, self._grid(image)
         return {name: resample_mask(mask, *grids) for name, mask in masks.items()}
 
@@ -148,7 +172,7 @@ class Resampler(ImageStep):
             return None
         shape = self._shape(image)
         if image.ndim == 2:
-            return resize(rgb, shape)
+            return resize(rgb[self._kept(image)], shape)
         if self._keeps_extent(image):
             return stack_slices(len(rgb), lambda index: resize(rgb[index], shape[1:]))
         colours = [resample(rgb[..., i], image.grid, self._grid(image)) for i in range(3)]
@@ -161,7 +185,8 @@ class Resampler(ImageStep):
             return spacing * 3 if len(spacing) == 1 else (*(image.spacing or ())[:1], *spacing)[-3:]
         if image.spacing is None:
             return None
-        return tuple((np.multiply(image.spacing, image.shape) / self._shape(image)).tolist())
+        extent = np.multiply(image.spacing, self._kept_shape(image))
+        return tuple((extent / self._shape(image)).tolist())
 
 
 def _centred(
