@@ -74,6 +74,7 @@ def write_dicom(path, hounsfield, *, z=0.0, series="1.2.3", **tags):
         "SOPInstanceUID": generate_uid(),
         "SeriesInstanceUID": series,
         "Modality": "CT",
+        "StudyInstanceUID": "1.2",
         "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
         "PatientID": "P1",
         "PatientName": "Secretname^Hidden",
@@ -101,3 +102,68 @@ def write_series(folder, volume, positions=None, prefix="", **tags):
             zip(volume, np.round(positions, 5).tolist(), strict=True)
         )
     ]
+
+
+def dicom_item(**tags):
+    item = pydicom.Dataset()
+    item.update(tags)
+    return item
+
+
+def write_enhanced(path, volume, heights):
+    """Write an Enhanced CT, whose frames each have a position and an intercept of their own."""
+    shared = dicom_item(
+        PlaneOrientationSequence=[dicom_item(ImageOrientationPatient=[1, 0, 0, 0, 1, 0])],
+        PixelMeasuresSequence=[dicom_item(PixelSpacing=[0.5, 0.75], SliceThickness=5)],
+    )
+    frames = [
+        dicom_item(
+            PlanePositionSequence=[dicom_item(ImagePositionPatient=[3, 4, z])],
+            PixelValueTransformationSequence=[
+                dicom_item(RescaleIntercept=-1024 - z, RescaleSlope=1, RescaleType="HU")
+            ],
+        )
+        for z in heights
+    ]
+    classic = (
+        "PixelSpacing",
+        "ImagePositionPatient",
+        "ImageOrientationPatient",
+        "RescaleIntercept",
+    )
+    return write_dicom(
+        path,
+        volume + np.reshape(heights, (-1, 1, 1)),
+        SOPClassUID=pydicom.uid.EnhancedCTImageStorage,
+        SharedFunctionalGroupsSequence=[shared],
+        PerFrameFunctionalGroupsSequence=frames,
+        **dict.fromkeys(classic),
+    )
+
+
+def write_object(path, storage, **tags):
+    """Write a DICOM object without pixels."""
+    data = dicom_item(SOPClassUID=storage, SOPInstanceUID=generate_uid(), **tags)
+    data.save_as(path, implicit_vr=True, enforce_file_format=True)
+    return path
+
+
+def write_rtstruct(path, rois):
+    def contours(polygons):
+        return [
+            dicom_item(ContourGeometricType="CLOSED_PLANAR", ContourData=points.ravel().tolist())
+            for points in polygons
+        ]
+
+    return write_object(
+        path,
+        pydicom.uid.RTStructureSetStorage,
+        Modality="RTSTRUCT",
+        StructureSetROISequence=[
+            dicom_item(ROINumber=number, ROIName=name) for number, name in enumerate(rois, start=1)
+        ],
+        ROIContourSequence=[
+            dicom_item(ReferencedROINumber=number, ContourSequence=contours(polygons))
+            for number, polygons in enumerate(rois.values(), start=1)
+        ],
+    )

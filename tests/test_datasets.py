@@ -196,3 +196,31 @@ def test_ambiguous_folders(tmp_path, names, message):
     touch_images(tmp_path, *names)
     with pytest.raises(ValueError, match=message):
         fl.load_dataset(tmp_path)
+
+
+def test_masks_beside_images_are_annotations(tmp_path):
+    touch_images(
+        tmp_path,
+        *("ill/images/1.png", "ill/masks/1.png", "ill/Lesion masks/1_mask.png"),
+        *("well/images/1.png", "well/images/2.png", "well/masks/2_lung.png"),
+        *("rare/1.png", "rare/1_mask.png"),
+    )
+    data = fl.load_dataset(tmp_path)
+    assert (data.target.tolist(), data.patients) == (["ill", "rare", "well", "well"], None)
+    regions = [sorted(image.annotations) for image in data.images]
+    assert regions == [["lesion", "lung"], ["lung"], [], ["lung"]]
+    assert fl.load_dataset(tmp_path / "ill").target is None
+
+
+def test_another_column_as_the_outcome(load):
+    text = (
+        "image,label,Mean rating,grade,site,lung_mask,lung_label\n"
+        "scans/a.png,x,1.5,1,north,scans/b.png,1\nscans/b.png,y,,2,,,\nscans/b.png,y,4,2,south,,\n"
+    )
+    with pytest.warns(UserWarning, match=r"1 rows without a mean_rating.*line 3"):
+        data = load(text, label="Mean rating")
+    assert data.subset([1, 0]).target.tolist() == [4, 1.5]
+    assert data.images[0].metadata == {"grade": "1", "site": "north"}
+    assert load(text, label="grade").target.tolist() == ["1", "2", "2"]
+    with pytest.raises(ValueError, match=r"no 'age' column. It has: image, label"):
+        load(text, label="age")

@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 import SimpleITK
 import tifffile
-from helpers import count_calls, write_dicom
+from helpers import (
+    count_calls,
+    write_dicom,
+)
 from PIL import Image
 
 import featurelung as fl

@@ -2,8 +2,10 @@ import os
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import count_calls
+from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import make_pipeline, make_union
 
 import featurelung as fl
@@ -164,3 +166,54 @@ def test_many_files_need_the_memory_of_a_few(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20 * 256 * 256 * 4
+
+
+def test_a_users_extractor_never_gives_an_old_row(tmp_path):
+    settings = {"scale": 1}
+
+    class Centred(fl.Extractor):
+        def fit(self, X, y=None):
+            self._centre = np.mean(y)
+            return super().fit(X)
+
+        def _names(self):
+            return ["offset"]
+
+        def _measure(self, region):
+            return [settings["scale"] * (region.values.mean() - self._centre)]
+
+    def offset(centre):
+        union = fl.ExtractorUnion([("own", Centred(None, memory=tmp_path))])
+        return union.fit_transform([np.full((4, 4), 10)], [centre])[0, 0]
+
+    assert [offset(0), offset(4)] == [10, 6]
+    settings["scale"] = 2
+    assert Centred(None, memory=tmp_path).fit_transform([np.full((4, 4), 10)], [4])[0, 0] == 12
+
+
+def test_what_follows_a_users_filter_is_cached_by_its_result(monkeypatch):
+    calls, gains = count_calls(monkeypatch, fl.IntensityFeatures, "_measure"), [1]
+
+    class Gain(fl.Filter):
+        def _filter(self, pixels):
+            return pixels * gains[-1]
+
+    for gain in (1, 2, 2):
+        gains.append(gain)
+        assert mean_of(Gain().transform([PIXELS])) == pytest.approx(gain * PIXELS.mean())
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize("column", ["image", ["image"]])
+@pytest.mark.parametrize("in_union", [False, True])
+def test_pandas_output_keeps_each_row_with_its_covariates(column, in_union):
+    images = [fl.LungImage(np.full((8, 8), age)) for age in range(6)]
+    table = pd.DataFrame({"image": images, "age": range(6)}).sample(frac=1, random_state=0)
+    extractor = fl.IntensityFeatures(None)
+    extractor = fl.ExtractorUnion([("intensity", extractor)]) if in_union else extractor
+    steps = make_pipeline(fl.ImprovedWienerFilter(), fl.Resampler(size=4), extractor)
+    both = ColumnTransformer([("i", steps, column), ("a", "passthrough", ["age"])])
+    both.set_output(transform="pandas")
+    for rows in (both.fit_transform(table), both.transform(table)):
+        assert rows.index.equals(table.index)
+        np.testing.assert_allclose(rows["i__image_intensity_mean"], rows["a__age"])

@@ -136,6 +136,8 @@ def load_dataset(
         samples = list(folder_samples(path, split, takes_scans, on_error))
     else:
         raise ValueError(f"{path} has no manifest, and so no {label!r} column.")
+    if takes_scans:
+        samples = list(_whole(samples, on_error))
     if not samples:
         raise ValueError(f"None of the images of {path} could be read.")
     patients = patient_ids(samples) if patient_pattern is None else None
@@ -180,14 +182,22 @@ def _manifest_samples(
 
 
 @contextmanager
-def _located(place: str, on_error: OnError | None) -> Iterator[None]:
+def _located(place: str | None, on_error: OnError | None) -> Iterator[None]:
     try:
         yield
     except ImageError as error:
-        error.cause += f" ({place})"
+        error.cause += f" ({place})" if place else ""
         if on_error is None:
             raise
         on_error(error)
+
+
+def _whole(samples: list[Sample], on_error: OnError | None) -> Iterator[Sample]:
+    """Leave out the series that may lack a slice."""
+    for sample in samples:
+        with _located(None, on_error):
+            sample.source.open()
+            yield sample
 
 
 def _with_outcome(table: pd.DataFrame, label: str, path: Path) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,12 +40,14 @@ def _segment(data: Dataset, label: Label) -> Planes:
         if item.SegmentNumber
     ]
     numbers = [segment.number for segment in choose(segments, label)]
-    planes = []
-    for frame, values in enumerate(decode_frames(data)):
+    frames, planes = decode_frames(data), []
+    owners = np.array([frame_tag(data, "ReferencedSegmentNumber", i) for i in range(len(frames))])
+    cuts = {number: _cut(data, frames[owners == number]) for number in numbers}
+    for frame, (values, owner) in enumerate(zip(frames, owners, strict=True)):
         if data.SegmentationType == "LABELMAP":
             inside = np.isin(values, numbers)
-        elif frame_tag(data, "ReferencedSegmentNumber", frame) in numbers:
-            inside = values >= float(data.get("MaximumFractionalValue") or 1) / 2
+        elif owner in cuts:
+            inside = values >= cuts[owner]
         else:
             continue
         if (grid := frame_grid(data, frame)) is None:
@@ -52,6 +55,13 @@ def _segment(data: Dataset, label: Label) -> Planes:
         planes.append((inside, grid))
     gap = abs(float(frame_tag(data, "SpacingBetweenSlices") or 0))
     return Planes(planes, gap or None, data.get("FrameOfReferenceUID"))
+
+
+def _cut(data: Dataset, frames: np.ndarray) -> int:
+    """Return the least value inside: one half, or half the peak of a segment that stays below."""
+    half = math.ceil(int(data.get("MaximumFractionalValue") or 1) / 2)
+    peak = int(frames.max(initial=0))
+    return half if peak > half else max(math.ceil(peak / 2), 1)
 
 
 def _structure(data: Dataset, label: Label, scan: Grid) -> Planes:

@@ -6,7 +6,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -72,7 +72,7 @@ def search(path: Path, on_error: OnError | None = None) -> FolderContents:
     failures: list[ImageError] = []
     stacks: dict[tuple[object, ...], list[SliceFile]] = {}
     for file in visible_files(path):
-        with _reported(failures.append, on_error):
+        with _reported(failures, on_error):
             if (reason := _why_no_image(file)) is not None:
                 contents.left_out += [f"{file.name} ({reason})"] * bool(reason)
             elif files.is_picture(file) or not (role := _role(file)).stack:
@@ -80,11 +80,13 @@ def search(path: Path, on_error: OnError | None = None) -> FolderContents:
             else:
                 member = SliceFile(file, files.read_header(file), role)
                 stacks.setdefault((file.parent, role.series, role.stack), []).append(member)
-    for members in stacks.values():
-        with _reported(lambda _: None, on_error):
-            contents.found += list(assemble(members))
+    contents.found += [series for members in stacks.values() for series in assemble(members)]
     _leave_out_companions(contents)
-    contents.found = list(_named(contents.found, failures))
+    candidates, contents.found = list(_named(contents.found, failures)), []
+    for item in candidates:
+        with _reported(failures, on_error):
+            _refuse_repeats(item)
+            contents.found.append(item)
     if not contents.found:
         raise ImageError(
             str(path), f"holds no images. Left out: {listing(contents.left_out) or 'nothing'}"
@@ -102,13 +104,13 @@ def visible_files(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _reported(note: Callable[[ImageError], None], on_error: OnError | None) -> Iterator[None]:
+def _reported(failures: list[ImageError], on_error: OnError | None) -> Iterator[None]:
     try:
         yield
     except ImageError as error:
         if on_error is None:
             raise
-        note(error)
+        failures.append(error)
         on_error(error)
 
 
@@ -130,20 +132,39 @@ def _why_no_image(file: Path) -> str | None:
 
 
 def _leave_out_companions(contents: FolderContents) -> None:
-    """Leave out what accompanies a CT: captures, projections, PET and the like."""
-    cts = [item for item in contents.found if _role(item).kind == "CT"]
-    studies, folders = {_role(item).study for item in cts} - {""}, set(map(_folder, cts))
+    """Leave out what accompanies a CT scan: captures, projections, PET and the like."""
+    cts = [item for item in contents.found if _role(item).kind == "CT" and not _why_no_scan(item)]
+    studies, folders = set(map(_study, cts)) - {None}, set(map(_folder, cts))
     kept = []
     for item in contents.found:
-        role = _role(item)
-        is_beside_ct = role.study in studies or _folder(item) in folders
-        if role.kind in _NEVER_SCANS or (
-            is_beside_ct and role.kind not in ("", "CT", "radiograph")
+        reason = _why_no_scan(item)
+        if reason in _NEVER_SCANS or (
+            reason and (_study(item) in studies or _folder(item) in folders)
         ):
-            contents.left_out.append(f"{_first_file(item).name} ({_size(item)}{role.kind})")
+            contents.left_out.append(f"{_first_file(item).name} ({_size(item)}{reason})")
         else:
             kept.append(item)
     contents.found = kept
+
+
+def _why_no_scan(item: Found) -> str | None:
+    """Return what a DICOM image is, unless it is a CT scan or a radiograph."""
+    kind = _role(item).kind
+    if kind != "CT":
+        return None if kind in ("", "radiograph") else kind
+    # A scanner watches the contrast agent arrive in one slice.
+    if isinstance(item, Series) and item.has_repeats:
+        return "at repeated positions"
+    return "a single slice" if _header(item).shape[0] == 1 else None
+
+
+def _refuse_repeats(item: Found) -> None:
+    if isinstance(item, Series) and item.has_repeats:
+        raise ImageError(
+            str(item.folder),
+            f"has different slices at one position in the series {item.uid}, and no tag tells them"
+            " apart. Put each acquisition in a folder of its own",
+        )
 
 
 def _named(found: list[Found], failures: list[ImageError]) -> Iterator[Found]:
@@ -173,6 +194,11 @@ def _header(item: Found) -> Header:
 def _role(item: Found) -> DicomRole:
     is_picture = isinstance(item, Path) and files.is_picture(item)
     return (None if is_picture else _header(item).dicom) or DicomRole("")
+
+
+def _study(item: Found) -> tuple[str, str | None] | None:
+    study = _role(item).study
+    return (study, _header(item).patient) if study else None
 
 
 def _is_dicom_scan(item: Found) -> bool:

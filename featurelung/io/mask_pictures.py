@@ -27,7 +27,7 @@ def decode_mask(path: Path, reader: Any, label: Label) -> np.ndarray:
         if label is not None:
             raise UnsupportedError(f"has blurred values, so no label can be chosen. {_FIX}")
         return _threshold(values, is_lossy)
-    if label is None and 0 < values.min() < values.max():
+    if label is None and 1 <= values.min() < values.max():
         raise UnsupportedError(f"has no zeros, so the region would be the whole image. {_FIX}")
     return select(values, label)
 

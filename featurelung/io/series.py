@@ -22,7 +22,7 @@ class Series:
     """The files of one scan from feet to head, and the header that they have together.
 
     `uid` tells it from the other series of its folder. `unreadable` are the files beside it that
-    may be slices of it.
+    may be slices of it. With `has_repeats`, it has different slices at one position.
     """
 
     folder: Path
@@ -31,6 +31,7 @@ class Series:
     uid: str = ""
     is_alone: bool = True
     unreadable: tuple[str, ...] = ()
+    has_repeats: bool = False
 
     @property
     def name(self) -> str:
@@ -62,18 +63,14 @@ def assemble(slices: Sequence[SliceFile]) -> Iterator[Series]:
     for number, members in enumerate(acquisitions, start=1):
         first = members[0]
         uid = first.role.series + (f"-{number}" if len(acquisitions) > 1 else "")
-        grid = first.header.grid
-        if grid is not None:
-            if np.any(np.diff([item.height for item in members]) < _SAME_PLACE):
-                raise ImageError(
-                    str(first.path.parent),
-                    f"has different slices at one position in the series {uid}, and no tag tells"
-                    " them apart. Put each acquisition in a folder of its own",
-                )
-            origins = [item.header.grid.origin for item in members if item.header.grid]
-            grid = Grid.of_slices(grid, np.array(origins))
+        grids = [item.header.grid for item in members if item.header.grid]
+        has_repeats = bool(grids) and any(np.diff([item.height for item in members]) < _SAME_PLACE)
+        grid = None
+        if grids and not has_repeats:
+            grid = Grid.of_slices(grids[0], np.array([plane.origin for plane in grids]))
         header = replace(first.header, shape=(len(members), *first.header.shape[1:]), grid=grid)
-        yield Series(first.path.parent, tuple(item.path for item in members), header, uid)
+        paths = tuple(item.path for item in members)
+        yield Series(first.path.parent, paths, header, uid, has_repeats=has_repeats)
 
 
 def stack_pictures(paths: Sequence[Path]) -> Series:
