@@ -117,7 +117,7 @@ def test_series_is_sorted_and_what_is_left_out_is_named(tmp_path):
     write_dicom(tmp_path / "scout.dcm", VOLUME[0], ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
     write_dicom(tmp_path / "other.dcm", VOLUME[1], series="1.2.4")
     (tmp_path / "DICOMDIR").write_bytes(b"\0" * 128 + b"DICM")
-    with pytest.warns(UserWarning, match=r"DICOMDIR.*scout.dcm.*1\.2\.4"):
+    with pytest.warns(UserWarning, match=r"DICOMDIR.*1\.2\.4.*scout.dcm"):
         images = fl.read_images(tmp_path)
     np.testing.assert_array_equal(stack(images), VOLUME)
     assert (images[0].units, images[0].patient, images[0].spacing) == ("hu", "P1", (2.0, 2.5))

@@ -82,8 +82,11 @@ def test_positions_decide_and_optional_tags_do_not(tmp_path):
         tags = {"InstanceNumber": z % 3, "SliceLocation": -z, "SpacingBetweenSlices": 9}
         path = write_dicom(tmp_path / f"{z}", plane, z=2 * z, AcquisitionNumber=-z // 2, **tags)
     shutil.copy(path, tmp_path / "copy")
-    np.testing.assert_array_equal(fl.read_scan(tmp_path).pixels, VOLUME)
-    assert fl.read_scan(tmp_path).spacing[0] == 2
+    with pytest.warns(UserWarning, match=r"copy \(a copy\)"):
+        scan = fl.read_scan(tmp_path)
+    np.testing.assert_array_equal(scan.pixels, VOLUME)
+    assert scan.spacing[0] == 2
+    (tmp_path / "copy").unlink()
     (tmp_path / "2").unlink()
     with pytest.warns(UserWarning, match="2 to 4 mm apart"):
         assert np.isnan(fl.read_scan(tmp_path).spacing[0])

@@ -283,7 +283,7 @@ def read_sources(
     path: Path, series: str | None = None, on_error: OnError | None = None
 ) -> list[Source]:
     """Return a file, or a folder's one DICOM scan, or failing that all the images in it."""
-    contents = folders.search(path, on_error)
+    contents = folders.search(path, on_error, series)
     contents.keep_one_scan(series)
     contents.warn()
     return sources_of(contents.found)

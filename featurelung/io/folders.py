@@ -16,11 +16,12 @@ import numpy as np
 from featurelung.io import files
 from featurelung.io.errors import ImageError, NoImageError, OnError, listing
 from featurelung.io.header import DicomRole, Header
-from featurelung.io.series import Series, SliceFile, assemble
+from featurelung.io.series import Series, SliceFile, assemble, split_copies
 
 Found = Path | Series
 
 _NEVER_SCANS = ("a localiser", "not axial", "PET")
+_LONE = "a single slice"
 
 
 @dataclass
@@ -61,8 +62,13 @@ class FolderContents:
                 )
 
 
-def search(path: Path, on_error: OnError | None = None) -> FolderContents:
-    """Find every image in a file or under a folder. `on_error` gets the unreadable files."""
+def search(
+    path: Path, on_error: OnError | None = None, series: str | None = None
+) -> FolderContents:
+    """Find every image in a file or under a folder. `on_error` gets the unreadable files.
+
+    The series whose UID is `series` is found whatever it shows.
+    """
     path = path.expanduser().absolute()
     contents = FolderContents(path)
     if not path.is_dir():
@@ -80,8 +86,11 @@ def search(path: Path, on_error: OnError | None = None) -> FolderContents:
             else:
                 member = SliceFile(file, files.read_header(file), role)
                 stacks.setdefault((file.parent, role.series, role.stack), []).append(member)
-    contents.found += [series for members in stacks.values() for series in assemble(members)]
-    _leave_out_companions(contents)
+    for members in stacks.values():
+        distinct, copies = split_copies(members)
+        contents.found += assemble(distinct)
+        contents.left_out += [f"{item.path.name} (a copy)" for item in copies]
+    _leave_out_companions(contents, series)
     candidates, contents.found = list(_named(contents.found, failures)), []
     for item in candidates:
         with _reported(failures, on_error):
@@ -131,17 +140,17 @@ def _why_no_image(file: Path) -> str | None:
     return None
 
 
-def _leave_out_companions(contents: FolderContents) -> None:
+def _leave_out_companions(contents: FolderContents, wanted: str | None) -> None:
     """Leave out what accompanies a CT scan: captures, projections, PET and the like."""
     cts = [item for item in contents.found if _role(item).kind == "CT" and not _why_no_scan(item)]
     studies, folders = set(map(_study, cts)) - {None}, set(map(_folder, cts))
     kept = []
     for item in contents.found:
         reason = _why_no_scan(item)
-        if reason in _NEVER_SCANS or (
-            reason and (_study(item) in studies or _folder(item) in folders)
-        ):
-            contents.left_out.append(f"{_first_file(item).name} ({_size(item)}{reason})")
+        # A lone slice of another study is an image in its own right.
+        is_beside = _study(item) in studies or (_folder(item) in folders and reason != _LONE)
+        if (reason in _NEVER_SCANS or (reason and is_beside)) and _uid(item) != wanted:
+            contents.left_out.append(_describe(item, reason))
         else:
             kept.append(item)
     contents.found = kept
@@ -155,7 +164,7 @@ def _why_no_scan(item: Found) -> str | None:
     # A scanner watches the contrast agent arrive in one slice.
     if isinstance(item, Series) and item.has_repeats:
         return "at repeated positions"
-    return "a single slice" if _header(item).shape[0] == 1 else None
+    return _LONE if _header(item).shape[0] == 1 else None
 
 
 def _refuse_repeats(item: Found) -> None:
@@ -217,16 +226,11 @@ def _folder(item: Found) -> Path:
     return _first_file(item).parent
 
 
-def _size(item: Found) -> str:
-    n_others = len(item.paths) - 1 if isinstance(item, Series) else 0
-    return f"with {n_others} more, " if n_others else ""
-
-
-def _describe(item: Found) -> str:
-    if not _is_dicom_scan(item):
-        return item.name
-    n_slices, first = _header(item).shape[0], _first_file(item).name
-    return f"series={_uid(item)!r} ({n_slices} slices, {first} first)"
+def _describe(item: Found, reason: str | None = None) -> str:
+    facts = [reason] if reason else []
+    if _is_dicom_scan(item):
+        facts += [f"series={_uid(item)!r}, {_header(item).shape[0]} slices"]
+    return _first_file(item).name + (f" ({', '.join(facts)})" if facts else "")
 
 
 def _is_hidden(name: str) -> bool:

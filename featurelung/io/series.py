@@ -54,12 +54,20 @@ class SliceFile:
         return self.role.instance if grid is None else float(grid.heights[0])
 
 
+def split_copies(slices: Sequence[SliceFile]) -> tuple[list[SliceFile], list[SliceFile]]:
+    """Return the distinct slices, and the files that repeat one's UID and position."""
+    firsts: dict[object, SliceFile] = {}
+    copies = []
+    for item in slices:
+        identity = (item.role.uid, item.height) if item.role.uid and item.header.grid else item.path
+        if firsts.setdefault(identity, item) is not item:
+            copies.append(item)
+    return list(firsts.values()), copies
+
+
 def assemble(slices: Sequence[SliceFile]) -> Iterator[Series]:
     """Yield the scan that the slices of one stack make, or one for each acquisition."""
-    # A file that was saved twice counts once.
-    unique = {(item.role.uid or item.path, item.height): item for item in slices}
-    ordered = sorted(unique.values(), key=lambda item: item.height)
-    acquisitions = _acquisitions(ordered)
+    acquisitions = _acquisitions(sorted(slices, key=lambda item: item.height))
     for number, members in enumerate(acquisitions, start=1):
         first = members[0]
         uid = first.role.series + (f"-{number}" if len(acquisitions) > 1 else "")
