@@ -33,7 +33,7 @@ def infer_units(values: np.ndarray) -> str:
     if len(airy) <= 0.005 * sample.size:
         return "grey"
     # In HU + 1024 the padding may look like air, but it is flat, and the body is near 1024.
-    n_unpadded = np.count_nonzero(airy > airy.min())
+    n_unpadded = int(np.count_nonzero(airy > airy.min()))
     n_offset_tissue = np.count_nonzero((sample > 850) & (sample < 1150))
     return "grey" if n_offset_tissue > max(0.03 * sample.size, 5 * n_unpadded, 16) else "hu"
 

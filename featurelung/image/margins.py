@@ -26,10 +26,10 @@ def picture_box(pixels: np.ndarray) -> Box:
     if box is None:
         return slice(0, height), slice(0, width)
     # A screenshot of a figure has a margin around a margin.
-    return box_within(box, picture_box(pixels[box]))
+    return uncropped(box, picture_box(pixels[box]))
 
 
-def box_within(outer: Box, inner: Box) -> Box:
+def uncropped(outer: Box, inner: Box) -> Box:
     """Return a box of a crop as a box of the whole image."""
     rows, columns = (range(o.start, o.stop)[i] for o, i in zip(outer, inner, strict=True))
     return slice(rows.start, rows.stop), slice(columns.start, columns.stop)

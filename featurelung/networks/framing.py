@@ -9,7 +9,7 @@ import numpy as np
 
 from featurelung.image.arrays import Box, resize, to_unit_range
 from featurelung.image.hounsfield import as_hounsfield, calibrated_box
-from featurelung.image.margins import box_within, picture_box
+from featurelung.image.margins import picture_box, uncropped
 
 # Every lung window holds this range, and its floor makes padding look like air.
 CT_WINDOW = (-1000.0, 150.0)
@@ -46,7 +46,7 @@ def ct_view(pixels: np.ndarray, units: str, size: int | tuple[int, int]) -> View
     hounsfield = as_hounsfield(pixels, units)
     picture = calibrated_box(hounsfield)
     body = _body_box(hounsfield[picture])
-    box = box_within(picture, body)
+    box = uncropped(picture, body)
     crop = to_unit_range(hounsfield[box], *CT_WINDOW)
     if isinstance(size, int):
         longer = size * (_CLOSE_CROP_SHARE if body == _WHOLE else 1)
@@ -61,7 +61,7 @@ def xray_view(pixels: np.ndarray, units: str, size: int | tuple[int, int]) -> Vi
     pixels = np.asarray(pixels, dtype=np.float32)
     picture = picture_box(pixels)
     rows, columns = (_span(np.ptp(pixels[picture], axis=axis) > 0) for axis in (1, 0))
-    box = box_within(picture, (rows, columns))
+    box = uncropped(picture, (rows, columns))
     small = resize(pixels[box], (size, size) if isinstance(size, int) else size)
     low, high = np.percentile(small[::2, ::2], (1, 99))
     return View(to_unit_range(small, low, high), box, pixels.shape)
