@@ -108,7 +108,7 @@ class FolderStore(Store):
             return None
 
     def _put(self, key: str, value: bytes) -> None:
-        with written_whole(self._path(key)) as draft:
+        with written_whole(self._path(key), durable=False) as draft:
             draft.write_bytes(zlib.compress(value, 1))
 
     @contextmanager
