@@ -15,6 +15,8 @@ from joblib import cpu_count, effective_n_jobs
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
+from featurelung.execution.shutdown import delaying_exit
+
 _Result = TypeVar("_Result")
 _Loaded = TypeVar("_Loaded", covariant=True)
 
@@ -125,7 +127,8 @@ def _run_chunk(
             cv2.setNumThreads(threads_allowed())  # Threads share OpenCV's pool; processes do not.
         results: list[_Result] = []
         for start in range(0, len(images), batch_size):
-            results += function([image.load() for image in images[start : start + batch_size]])
+            with delaying_exit():
+                results += function([image.load() for image in images[start : start + batch_size]])
         return results
     finally:
         _is_one_job.reset(token)
