@@ -222,5 +222,10 @@ def test_another_column_as_the_outcome(load):
     assert data.subset([1, 0]).target.tolist() == [4, 1.5]
     assert data.images[0].metadata == {"grade": "1", "site": "north"}
     assert load(text, label="grade").target.tolist() == ["1", "2", "2"]
+    commas = "image;rating\nscans/a.png;1,5\nscans/b.png;2\n"
+    assert load(commas, label="rating").target.tolist() == [1.5, 2]
+    for cell in ("n/a", "1,234"):
+        with pytest.raises(ValueError, match=f"line 3: the rating '{cell}' is no number"):
+            load(commas.replace(";2", f";{cell}"), label="rating")
     with pytest.raises(ValueError, match=r"no 'age' column. It has: image, label"):
         load(text, label="age")

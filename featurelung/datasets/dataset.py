@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from featurelung.datasets.class_folders import folder_samples
-from featurelung.datasets.manifest import check_spelling, column_name, read_manifest
+from featurelung.datasets.manifest import check_spelling, column_name, read_manifest, with_outcome
 from featurelung.datasets.patients import id_in_name, patient_ids
 from featurelung.datasets.samples import Sample, check_split
 from featurelung.image.mask_file import MaskFile
@@ -153,8 +152,6 @@ def load_dataset(
     frame = pd.DataFrame([cells for _, cells in rows])
     if not manifest and "label" in frame:
         check_spelling(frame["label"], lambda _: str(path))
-    if label != "label":
-        frame[label] = _as_outcome(frame[label])
     return Dataset([image for image, _ in rows], frame, label)
 
 
@@ -171,11 +168,11 @@ def _manifest_samples(
     path: Path, label: str, split: str | None, takes_scans: bool, on_error: OnError | None
 ) -> Iterator[Sample]:
     table = read_manifest(path)
+    if label != "label":
+        table = with_outcome(table, label, path)
     if split is not None:
         check_split(path, split, set(table.get("split", ())))
         table = table[table["split"] == split]
-    if label != "label":
-        table = _with_outcome(table, label, path)
     for line, cells in table.to_dict("index").items():
         with _located(f"line {line} of {path.name}", on_error):
             yield from _row_samples(path.parent, cells, takes_scans, on_error)
@@ -198,27 +195,6 @@ def _whole(samples: list[Sample], on_error: OnError | None) -> Iterator[Sample]:
         with _located(None, on_error):
             sample.source.open()
             yield sample
-
-
-def _with_outcome(table: pd.DataFrame, label: str, path: Path) -> pd.DataFrame:
-    if label not in table:
-        raise ValueError(f"{path} has no {label!r} column. It has: {', '.join(table.columns)}.")
-    if (is_blank := table[label] == "").any():
-        warnings.warn(
-            f"Left out of {path}: {is_blank.sum()} rows without a {label}, the first on line"
-            f" {is_blank.idxmax()}.",
-            stacklevel=4,
-        )
-    table = table[~is_blank]
-    if _as_outcome(table[label]).dtype != float:
-        check_spelling(table[label], lambda line: f"{path}, line {line}")
-    return table
-
-
-def _as_outcome(cells: pd.Series) -> pd.Series:
-    """Read measurements as numbers. Whole numbers may be classes, and stay text."""
-    numbers = pd.to_numeric(cells, errors="coerce")
-    return numbers if np.isfinite(numbers).all() and (numbers % 1).any() else cells
 
 
 def _row_samples(

@@ -6,6 +6,7 @@ import csv
 import io
 import re
 import unicodedata
+import warnings
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,8 @@ _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 # Spreadsheets add and drop these zeros.
 _PADDED_NUMBER = re.compile(r"^0*(\d+)(?:[.,]0+)?$")
+# Before three digits, a comma may separate thousands.
+_DECIMAL_COMMA = r"^(-?\d+),(?!\d{3}$)"
 _ALIASES = {
     "image_path": "image",
     "images": "image",
@@ -63,6 +66,31 @@ def read_manifest(path: Path) -> pd.DataFrame:
         if name in table:
             table = _checked_column(table, name, path)
     return table
+
+
+def with_outcome(table: pd.DataFrame, column: str, path: Path) -> pd.DataFrame:
+    """Return the rows that have an outcome. Measurements are numbers, and all else is text."""
+    if column not in table:
+        raise ValueError(f"{path} has no {column!r} column. It has: {', '.join(table.columns)}.")
+    if (is_blank := table[column] == "").any():
+        warnings.warn(
+            f"Left out of {path}: {is_blank.sum()} rows without a {column}, the first on line"
+            f" {is_blank.idxmax()}.",
+            stacklevel=4,
+        )
+    cells = table[column][~is_blank].str.normalize("NFKC")
+    numbers = pd.to_numeric(cells.str.replace(_DECIMAL_COMMA, r"\1.", regex=True), errors="coerce")
+    is_number = numbers.abs() < float("inf")
+    if not (numbers[is_number] % 1).any():
+        check_spelling(cells, lambda line: f"{path}, line {line}")
+        return table[~is_blank]
+    if not is_number.all():
+        line = is_number.idxmin()
+        raise ValueError(
+            f"{path}, line {line}: the {column} {cells[line]!r} is no number, and others are. Write"
+            " it like 1.5, or leave the cell empty."
+        )
+    return table[~is_blank].assign(**{column: numbers})
 
 
 def _csv_rows(path: Path) -> _Rows:
