@@ -15,6 +15,8 @@ from .evaluation.evaluate import evaluate_fitted as evaluate_fitted
 from .evaluation.result import Evaluation as Evaluation
 from .execution.cache import clear_cache as clear_cache
 from .features.base import Extractor as Extractor
+from .features.combat import ComBat as ComBat
+from .features.covariates import CovariateFeatures as CovariateFeatures
 from .features.deep import DeepFeatures as DeepFeatures
 from .features.gabor import GaborFeatures as GaborFeatures
 from .features.glcm import GLCMFeatures as GLCMFeatures
@@ -37,6 +39,7 @@ from .image.segmenter import Segmenter as Segmenter
 from .image.steps import Filter as Filter
 from .image.steps import ImageStep as ImageStep
 from .io.errors import ImageError as ImageError
+from .models.pooling import SlicePooler as SlicePooler
 from .preprocessing.enhancers import ClusterEnhancer as ClusterEnhancer
 from .preprocessing.enhancers import ColorCodingEnhancer as ColorCodingEnhancer
 from .preprocessing.enhancers import HessianEnhancer as HessianEnhancer
@@ -48,6 +51,7 @@ from .preprocessing.resample import Resampler as Resampler
 from .preprocessing.total_variation import TotalVariationFilter as TotalVariationFilter
 from .preprocessing.wavelet import WaveletFilter as WaveletFilter
 from .preprocessing.wiener import ImprovedWienerFilter as ImprovedWienerFilter
+from .report.plots import plot_agreement as plot_agreement
 from .report.plots import plot_calibration as plot_calibration
 from .report.plots import plot_confusion as plot_confusion
 from .report.plots import plot_importances as plot_importances

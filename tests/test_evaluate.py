@@ -170,7 +170,8 @@ def test_intervals_resample_patients_and_not_slices(cohort):
 def test_labels_that_vary_within_a_patient(cohort):
     data = replace(cohort, frame=cohort.frame.assign(patient=[f"p{i // 6}" for i in range(72)]))
     result = fl.evaluate(pipeline(), data, **QUICK)
-    assert set(result.metrics["level"]) == {"image"}
+    assert set(result.metrics["level"]) == {"image", "scan"}
+    assert result.level == "image"
     assert "labels vary" in set(result.findings["check"])
     assert "shuffled labels" not in set(result.findings["check"])
 
@@ -217,7 +218,10 @@ def test_test_rows_are_never_trained_on(cohort):
     assert result.splits["train_images"].max() == 54
     (model,) = result.models.values()
     assert warned(fl.evaluate_fitted(model, data, audit=False)) == set()
-    assert warned(fl.evaluate_fitted(model, cohort, audit=False)) == {"training images"}
+    assert warned(fl.evaluate_fitted(model, cohort, audit=False)) == {
+        "training images",
+        "shared patients",
+    }
     data.frame.loc[17, "split"] = "train"
     with pytest.raises(ValueError, match="both training and test rows: phantom005"):
         fl.evaluate(pipeline(), data)

@@ -2,20 +2,42 @@
 
 from __future__ import annotations
 
-from featurelung.scoring.cohort import Finding
+import numpy as np
+import pandas as pd
+
+from featurelung.scoring.finding import Finding
+from featurelung.scoring.metrics import balanced_accuracy
+
+# Luck gets this many standard errors above chance in about one study out of 400.
+_STANDARD_ERRORS = 2.8
+_LEAST_LEAD = 0.1
+
+
+def beats_chance(labels: np.ndarray, predicted: np.ndarray, patients: np.ndarray) -> bool:
+    """Tell whether a balanced accuracy is out of reach of one guess for each patient.
+
+    Each class's recall has an error of its own, so a rare class raises the bar.
+    """
+    classes = np.unique(labels)
+    chance, variances = 1 / len(classes), []
+    for label in classes:
+        weights = pd.Series(patients[labels == label]).value_counts(normalize=True)
+        share = np.clip(np.mean(predicted == label), chance, 0.5) if len(classes) > 2 else 0.5
+        variances.append(share * (1 - share) * np.sum(weights**2))
+    error = np.sqrt(np.sum(variances)) / len(classes)
+    lead = balanced_accuracy(labels, predicted) - chance
+    return bool(lead > max(_LEAST_LEAD, _STANDARD_ERRORS * error))
 
 
 def against_chance(
-    check: str, subject: str, value: float, chance: float, n_patients: int
+    check: str, subject: str, labels: np.ndarray, predicted: np.ndarray, patients: np.ndarray
 ) -> Finding:
-    """Return a finding that warns if a score is too high to be luck."""
-    # One guess for each patient gets this far above chance in one study out of a hundred.
-    is_warning = value - chance > max(0.1, 2.33 * (chance * (1 - chance) / n_patients) ** 0.5)
-    sentence = f"{subject} scores {value:.2f} balanced accuracy where chance is {chance:.2f}"
-    return Finding(
-        check,
-        sentence
-        + (", so something other than the lungs gives the class away." if is_warning else "."),
-        is_warning,
-        value,
+    """Return a finding that warns if the predictions are too good to be luck."""
+    value, is_warning = (
+        balanced_accuracy(labels, predicted),
+        beats_chance(labels, predicted, patients),
     )
+    chance = 1 / len(np.unique(labels))
+    ending = ", so something other than the lungs gives the class away." if is_warning else "."
+    sentence = f"{subject} scores {value:.2f} balanced accuracy where chance is {chance:.2f}"
+    return Finding(check, sentence + ending, is_warning, value)

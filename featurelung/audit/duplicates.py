@@ -9,7 +9,8 @@ import pandas as pd
 
 from featurelung.audit.summary import ImageSummary
 from featurelung.io.errors import listing
-from featurelung.scoring.cohort import Cohort, Finding
+from featurelung.scoring.cohort import Cohort
+from featurelung.scoring.finding import Finding
 from featurelung.scoring.similarity import similar_pairs
 
 _LOOK_ALIKE = 0.98

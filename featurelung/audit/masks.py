@@ -1,32 +1,58 @@
-"""Lung masks that cannot be right."""
+"""Lung masks that cannot be right, and images that got no answer for want of one."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from featurelung.audit.summary import ImageSummary
+import numpy as np
+import pandas as pd
+
+from featurelung.audit.summary import MaskSummary
 from featurelung.io.errors import listing
-from featurelung.scoring.cohort import Cohort, Finding
+from featurelung.scoring.cohort import Cohort
+from featurelung.scoring.finding import Finding
+from featurelung.splitting.holdout import Split
+
+_MOST_EMPTY_SLICES, _MOST_FAULTS = 0.3, 0.02
 
 
-def mask_findings(cohort: Cohort, summaries: Sequence[ImageSummary]) -> Iterator[Finding]:
+def mask_findings(cohort: Cohort, masks: Sequence[MaskSummary | None]) -> Iterator[Finding]:
     """Count the lung masks that are empty, fill the image or fall into many parts."""
-    if summaries[0].outside is None:
+    # A whole scan has slices without lung, and those are no faults.
+    faults = {
+        row: mask.fault
+        for row, (image, mask) in enumerate(zip(cohort.images, masks, strict=True))
+        if mask and not (mask.fault == "empty" and image.source.is_slice)
+    }
+    if not faults:
         return
-    faults = Counter(item.mask_fault for item in summaries if item.mask_fault)
-    names = [
-        image.name for image, item in zip(cohort.images, summaries, strict=True) if item.mask_fault
-    ]
-    sentence = f"All {len(summaries)} lung masks are plausible."
-    if faults:
-        kinds = " and ".join(f"{count} {kind}" for kind, count in faults.most_common())
+    counts = Counter(filter(None, faults.values()))
+    names = [str(cohort.names[row]) for row, fault in faults.items() if fault]
+    sentence = f"All {len(faults)} lung masks are plausible."
+    if counts:
+        kinds = " and ".join(f"{count} {kind}" for kind, count in counts.most_common())
         sentence = (
-            f"Of {len(summaries)} lung masks, {kinds} ones are implausible if the image shows lung:"
+            f"Of {len(faults)} lung masks, {kinds} ones are implausible if the image shows lung:"
             f" {listing(names, 3)}."
         )
-    # A CT scan has some slices without lung.
-    is_warning = faults["empty"] > 0.3 * len(summaries) or len(names) - faults[
-        "empty"
-    ] > 0.02 * len(summaries)
+    most_empty = _MOST_FAULTS if cohort.sample == "scan" else _MOST_EMPTY_SLICES
+    is_warning = counts["empty"] > most_empty * len(faults) or (
+        len(names) - counts["empty"] > _MOST_FAULTS * len(faults)
+    )
     yield Finding("masks", sentence, is_warning, len(names))
+
+
+def lung_free_findings(
+    cohort: Cohort, splits: Sequence[Split], predictions: pd.DataFrame
+) -> Iterator[Finding]:
+    """Count the test images that got no answer, and warn if a patient got none at all."""
+    tested = np.unique(np.concatenate([test for _, test in splits]))
+    if count := len(np.setdiff1d(tested, predictions["row"])):
+        lost = np.setdiff1d(cohort.patients[tested], predictions["patient"].to_numpy(str)).tolist()
+        sentence = (
+            f"In {count} of the {len(tested)} test images no lung was found, so they got no answer"
+            " and are in no score"
+        )
+        sentence += f". That is all there is of {listing(lost)}." if lost else "."
+        yield Finding("lung-free slices", sentence, bool(lost), count)

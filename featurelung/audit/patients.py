@@ -2,27 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from featurelung.scoring.cohort import Cohort, Finding
+from featurelung.scoring.cohort import Cohort
+from featurelung.scoring.finding import Finding
+from featurelung.scoring.outcomes import Numbers, Outcome
+from featurelung.splitting.holdout import Split
 
 _ENOUGH_PATIENTS = 10
 
 
-def cohort_findings(cohort: Cohort, tested: np.ndarray) -> Iterator[Finding]:
-    """Say what the patients allow to be measured."""
-    yield from cohort.findings
+def cohort_findings(cohort: Cohort, outcome: Outcome, splits: Sequence[Split]) -> Iterator[Finding]:
+    """Say what stands in for patients and labels, and whether there are enough."""
+    if not cohort.has_real_ids:
+        yield Finding(
+            "stand-in ids",
+            f"There are no patient ids, so {len(set(cohort.patients))} groups of look-alike images"
+            " from group_similar stand in for patients, which can leave the scores too high.",
+            is_warning=True,
+        )
     if cohort.labels_vary:
         yield Finding(
             "labels vary",
             "Labels vary within a patient, so a patient has no one label to predict or to swap, and"
             " the by-patient figures and the label shuffle are left out.",
         )
+    if isinstance(outcome, Numbers):
+        yield Finding(
+            "halves",
+            f"Where the audit gives a balanced accuracy, it tells values above {outcome.median:g}"
+            " from the rest.",
+        )
+    tested = np.concatenate([test for _, test in splits])
     if (count := len(set(cohort.patients[tested]))) < _ENOUGH_PATIENTS:
         yield Finding(
-            "few patients",
-            f"The scores rest on only {count} test patients, so even their intervals are rough.",
-            value=count,
+            "few patients", f"The scores rest on only {count} test patients.", value=count
         )
+
+
+def shared_patient_findings(cohort: Cohort, protocols: dict[str, list[Split]]) -> Iterator[Finding]:
+    """Warn of a splitter that puts a patient on both sides."""
+    for name, splits in protocols.items():
+        sides = [(cohort.patients[train], cohort.patients[test]) for train, test in splits]
+        if count := max(len(np.intersect1d(*pair)) for pair in sides):
+            sentence = (
+                f"The {name} puts {count} patients on both sides, so its scores are too high."
+            )
+            yield Finding("shared patients", sentence, is_warning=True, value=count)

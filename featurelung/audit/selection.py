@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from featurelung.scoring.cohort import Finding
+from featurelung.scoring.finding import Finding
 
 
 def selection_findings(shares: pd.Series) -> Iterator[Finding]:
     """Say how stable the selected features are."""
+    if shares.empty:
+        return
     ever, always = (shares > 0).sum(), (shares == 1).sum()
     yield Finding(
         "selection",

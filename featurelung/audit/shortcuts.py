@@ -6,51 +6,95 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
-from featurelung.audit.chance import against_chance
-from featurelung.audit.summary import ImageSummary
-from featurelung.scoring.cohort import Cohort, Finding, Split
-from featurelung.scoring.predictions import balanced_accuracy
+from featurelung.audit.chance import against_chance, beats_chance
+from featurelung.audit.summary import ImageSummary, MaskSummary
+from featurelung.scoring.cohort import Cohort
+from featurelung.scoring.finding import Finding
+from featurelung.scoring.metrics import balanced_accuracy
+from featurelung.scoring.outcomes import Outcome
+from featurelung.splitting.folds import PatientFolds
+from featurelung.splitting.holdout import Split, TooFewPatientsError
+
+_TREE = DecisionTreeClassifier(max_depth=4, class_weight="balanced", random_state=0)
+_NOTABLE_LEAD = 0.02
 
 
-def shortcut_findings(
-    cohort: Cohort, summaries: Sequence[ImageSummary], splits: Sequence[Split], best: float
+def size_findings(
+    cohort: Cohort, outcome: Outcome, summaries: Sequence[ImageSummary]
 ) -> Iterator[Finding]:
-    """Score trivial classifiers on the splits where the best pipeline scored `best`."""
-    tested = np.concatenate([test for _, test in splits])
-    labels, n_patients = cohort.labels[tested], len(set(cohort.patients[tested]))
-    chance = 1 / len(set(labels))
+    """Try to tell the class from the height and width."""
+    if summaries:
+        sizes = [summary.shape for summary in summaries]
+        yield from _in_folds("image size", "Image size alone", _TREE, sizes, cohort, outcome)
 
-    def score(classifier: Any, rows: Sequence[Any]) -> float:
-        X = np.array(rows, dtype=float)
-        predicted = [
-            clone(classifier).fit(X[train], cohort.labels[train]).predict(X[test])
-            for train, test in splits
-        ]
-        return balanced_accuracy(labels, np.concatenate(predicted))
 
-    tree = DecisionTreeClassifier(max_depth=4, class_weight="balanced", random_state=0)
-    value = score(tree, [item.shape for item in summaries])
-    yield against_chance("image size", "Image size alone", value, chance, n_patients)
-    if all(item.outside is not None for item in summaries):
-        value = score(_MarkFinder(), [item.outside for item in summaries])
-        yield against_chance(
-            "outside the lungs",
-            "A classifier of the pixels outside the lungs",
-            value,
-            chance,
-            n_patients,
-        )
-    value = score(KNeighborsClassifier(1), [item.thumbnail for item in summaries])
-    wins = value > best + 0.02
+def site_findings(cohort: Cohort, outcome: Outcome) -> Iterator[Finding]:
+    """Try to tell the class from the `site` column."""
+    if "site" in cohort.frame and cohort.frame["site"].nunique() > 1:
+        sites = pd.get_dummies(cohort.column("site"))
+        yield from _in_folds("site alone", "The site alone", _TREE, sites, cohort, outcome)
+
+
+def outside_findings(
+    cohort: Cohort, outcome: Outcome, masks: Sequence[MaskSummary | None]
+) -> Iterator[Finding]:
+    """Try to tell the class from what the lung masks leave out."""
+    if all(masks):
+        rows = [mask.outside for mask in masks if mask]
+        subject = "A classifier of the pixels outside the lungs"
+        yield from _in_folds("outside the lungs", subject, _MarkFinder(), rows, cohort, outcome)
+
+
+def thumbnail_findings(
+    cohort: Cohort,
+    outcome: Outcome,
+    summaries: Sequence[ImageSummary],
+    splits: Sequence[Split],
+    predictions: pd.DataFrame,
+) -> Iterator[Finding]:
+    """Let the nearest thumbnail compete with a pipeline on the same splits."""
+    thumbnails = [summary.thumbnail for summary in summaries]
+    held_out = _held_out(KNeighborsClassifier(1), thumbnails, cohort, outcome, splits)
+    value = balanced_accuracy(*held_out[:2])
+    rival = balanced_accuracy(*(outcome.strata(predictions[c]) for c in ("label", "predicted")))
+    wins = value > rival + _NOTABLE_LEAD and beats_chance(*held_out)
     sentence = (
         f"The nearest 8x8 thumbnail scores {value:.2f} balanced accuracy,"
-        f" {'which beats' if wins else 'against'} the pipeline's {best:.2f}."
+        f" {'which beats' if wins else 'against'} the pipeline's {rival:.2f}."
     )
     yield Finding("thumbnail", sentence, wins, value)
+
+
+def _in_folds(
+    check: str, subject: str, classifier: Any, X: Any, cohort: Cohort, outcome: Outcome
+) -> Iterator[Finding]:
+    """Test every patient once, which finds a shortcut sooner than a few holdouts do."""
+    rows = np.flatnonzero(~cohort.is_test)
+    try:
+        folds = list(
+            PatientFolds().split(rows, outcome.strata(cohort.labels[rows]), cohort.patients[rows])
+        )
+    except TooFewPatientsError:
+        return
+    splits = [(rows[train], rows[test]) for train, test in folds]
+    yield against_chance(check, subject, *_held_out(classifier, X, cohort, outcome, splits))
+
+
+def _held_out(
+    classifier: Any, rows: Any, cohort: Cohort, outcome: Outcome, splits: Sequence[Split]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the test rows' classes, predictions and patients."""
+    X, y = np.array(rows, dtype=float), outcome.strata(cohort.labels)
+    predicted = [
+        clone(classifier).fit(X[train], y[train]).predict(X[test]) for train, test in splits
+    ]
+    tested = np.concatenate([test for _, test in splits])
+    return y[tested], np.concatenate(predicted), cohort.patients[tested]
 
 
 class _MarkFinder(BaseEstimator):

@@ -12,7 +12,7 @@ import pandas as pd
 from featurelung.cli.batch import Batch
 from featurelung.cli.output import results, write_csv
 from featurelung.io.errors import ImageError
-from featurelung.models.decisions import predictions_of
+from featurelung.models.decisions import gives_probabilities, predictions_of
 from featurelung.models.training_record import training_record
 
 # The share of a scan's slices that speak for it, where the model learnt labels of single slices.
@@ -40,10 +40,10 @@ def predict(batch: Batch, model: Path, inputs: list[Path], out: Path, overwrite:
         labels, scores, is_probability = (
             np.array([]),
             np.zeros((0, len(fitted.classes_))),
-            hasattr(fitted, "predict_proba"),
+            gives_probabilities(fitted),
         )
         if len(rows):
-            labels, scores, is_probability = predictions_of(fitted, [images[row] for row in rows])
+            labels, scores = predictions_of(fitted, [images[row] for row in rows])
         columns = [
             f"{'probability' if is_probability else 'score'}_{label}" for label in fitted.classes_
         ]

@@ -1,4 +1,4 @@
-"""Collecting what each fitted model shows, into the tables of an evaluation."""
+"""Fitting and scoring each pipeline, and collecting what it shows into tables."""
 
 from __future__ import annotations
 
@@ -10,138 +10,208 @@ import numpy as np
 import pandas as pd
 from rich.console import Console
 from rich.progress import track
+from sklearn.base import clone
 
-from featurelung.audit.annotations import pipeline_findings
-from featurelung.audit.duplicates import duplicate_findings
-from featurelung.audit.masks import mask_findings
-from featurelung.audit.patients import cohort_findings
+from featurelung.audit.baselines import baseline_findings, baseline_predictions
+from featurelung.audit.run import data_findings, model_findings
 from featurelung.audit.selection import selection_findings
-from featurelung.audit.summary import ImageSummary, summarise_image
+from featurelung.evaluation.protocols import TEST_SPLIT
 from featurelung.evaluation.result import Evaluation
-from featurelung.execution.parallel import map_images
-from featurelung.models.inspection import segmented
-from featurelung.scoring.cohort import Cohort, Finding, Split
+from featurelung.models.adaptation import adapt_to
+from featurelung.models.pooling import NO_LUNG_FOUND, SlicePooler
+from featurelung.models.training_record import keep_training_record
+from featurelung.scoring.cohort import Cohort
+from featurelung.scoring.finding import Finding
 from featurelung.scoring.importance import permutation_importances, selected_features
-from featurelung.scoring.predictions import (
-    Classes,
-    balanced_accuracy,
-    by_patient,
-    predict_rows,
-    summarise,
-)
+from featurelung.scoring.metrics import balanced_accuracy, ratio
+from featurelung.scoring.outcomes import Classes, Outcome
+from featurelung.scoring.predictions import predict_rows, summarise
+from featurelung.scoring.tables import Settings
+from featurelung.scoring.trial import Trial
+from featurelung.splitting.hashes import hashed_ids
+from featurelung.splitting.holdout import Split
+
+_PLACE = ["model", "protocol", "split"]
 
 
 @dataclass
 class ResultBuilder:
-    """The predictions and findings so far."""
+    """The trials and findings so far."""
 
     cohort: Cohort
-    classes: Classes
-    n_resamples: int
-    n_jobs: int | None
-    seed: int
-    verbose: bool
+    outcome: Outcome
+    protocols: dict[str, list[Split]]
+    settings: Settings
     findings: list[Finding] = field(default_factory=list)
-    predictions: dict[tuple[str, str], pd.DataFrame] = field(default_factory=dict)
+    trials: dict[str, Trial] = field(default_factory=dict)
     splits: list[dict[str, Any]] = field(default_factory=list)
-    selections: dict[str, list[pd.Series]] = field(default_factory=dict)
-    # For each pipeline, the first fit of the last protocol, and its test rows.
-    shown: dict[str, tuple[Any, np.ndarray]] = field(default_factory=dict)
 
-    def tracked(self, items: list[Any], description: str) -> Iterable[Any]:
-        return track(items, description, console=Console(stderr=True), disable=not self.verbose)
+    @property
+    def headline(self) -> str:
+        """The protocol that the verdict reports."""
+        return list(self.protocols)[-1]
 
-    def record(self, name: str, protocol: str, index: int, split: Split, model: Any) -> None:
-        train, test = split
-        place = {"model": name, "protocol": protocol, "split": index}
-        table = predict_rows(model, self.cohort, test, self.classes).assign(**place)
-        self.predictions[name, protocol] = pd.concat(
-            [self.predictions.get((name, protocol)), table], ignore_index=True
-        )
-        self.splits.append(
-            {
-                **place,
-                "train_images": len(train),
-                "test_images": len(test),
-                "train_patients": len(set(self.cohort.patients[train])),
-                "test_patients": len(set(self.cohort.patients[test])),
-                "train_share": len(train) / (len(train) + len(test)),
-                "balanced_accuracy": balanced_accuracy(table["label"], table["predicted"]),
-            }
-        )
-        if (selected := selected_features(model)) is not None:
-            self.selections.setdefault(name, []).append(selected)
-        if index == 0:
-            self.shown[name] = model, test
-
-    def score(self, name: str, protocol: str) -> float:
-        table = self.predictions[name, protocol]
-        return balanced_accuracy(table["label"], table["predicted"])
-
-    def note(self, name: str, findings: Iterable[Finding]) -> None:
-        self.findings += [replace(finding, model=name) for finding in findings]
-
-    def audit_images(self) -> list[ImageSummary]:
-        model, _ = next(iter(self.shown.values()))
-        summaries = map_images(
-            summarise_image, segmented(model, self.cohort.images), n_jobs=self.n_jobs
-        )
-        self.findings += [
-            *duplicate_findings(self.cohort, summaries),
-            *mask_findings(self.cohort, summaries),
+    def fit_and_score(self, estimators: dict[str, Any]) -> None:
+        """Fit each estimator on every split, and score it on the rest."""
+        cohort = self.cohort
+        fits = [
+            (name, protocol, index)
+            for name in estimators
+            for protocol, splits in self.protocols.items()
+            for index in range(len(splits))
         ]
-        return summaries
+        for name, protocol, index in self._tracked(fits, "Evaluating"):
+            train, test = self.protocols[protocol][index]
+            pooler = SlicePooler(
+                estimators[name],
+                focal_class=self.outcome.stated_positive if cohort.has_slice_labels else None,
+                sample=cohort.sample,
+                n_jobs=self.settings.n_jobs,
+            ).fit(*cohort.rows(train))
+            adapted = adapt_to(pooler.estimator_, cohort.rows(test)[0])
+            self.score(name, pooler, protocol, index).adapted.update(adapted)
 
-    def result(self, *, explain: bool) -> Evaluation:
-        selection, importances = [], []
-        for name, (model, test) in self.shown.items():
-            self.note(name, pipeline_findings(model, self.cohort))
-            if name in self.selections:
-                shares = (
-                    pd.concat(self.selections[name], axis=1)
-                    .mean(axis=1)
-                    .sort_values(ascending=False)
-                )
-                selection += [(name, *item) for item in shares.items()]
-                self.note(name, selection_findings(shares))
-            if (
-                explain
-                and (
-                    falls := permutation_importances(model, *self.cohort.rows(test)[:2], self.seed)
-                )
-                is not None
-            ):
-                importances += [(name, *item) for item in falls.items()]
-        (_, headline), last = list(self.predictions.items())[-1]
-        findings = [*cohort_findings(self.cohort, last["row"].to_numpy()), *self.findings]
-        predictions = pd.concat(self.predictions.values(), ignore_index=True)
-        return Evaluation(
-            metrics=self._metrics(),
-            splits=pd.DataFrame(self.splits),
-            predictions=predictions[[*predictions.columns[-3:], *predictions.columns[:-3]]],
-            findings=pd.DataFrame(
-                [asdict(finding) for finding in sorted(findings, key=lambda f: not f.is_warning)]
-            ),
-            selection=pd.DataFrame(selection, columns=["model", "feature", "share"]),
-            importances=pd.DataFrame(importances, columns=["model", "feature", "importance"]),
-            models={name: model for name, (model, _) in self.shown.items()},
-            headline=headline,
-            classes=self.classes,
-            cohort=self.cohort,
-        )
-
-    def _metrics(self) -> pd.DataFrame:
-        tables = {}
-        for place, table in self.predictions.items():
-            tables[*place, "image"] = table
-            if not self.cohort.labels_vary:
-                tables[*place, "patient"] = by_patient(table, self.classes)
-        summaries = {
-            key: summarise(table, self.classes, self.n_resamples, self.seed)
-            for key, table in tables.items()
+    def score(self, name: str, pooler: SlicePooler, protocol: str = "", index: int = 0) -> Trial:
+        """Record a fitted model's answers for one split's test rows, by default the headline's."""
+        protocol = protocol or self.headline
+        train, test = self.protocols[protocol][index]
+        place = {"model": name, "protocol": protocol, "split": index}
+        table = predict_rows(pooler, self.cohort, test, self.outcome).assign(**place)
+        trial = self.trials.setdefault(name, Trial(name, pooler))
+        trial.tables.append(table)
+        if protocol == self.headline and index == 0:
+            trial.pooler = pooler
+        if (
+            selected := selected_features(
+                pooler.estimator_, getattr(self.cohort.features, "columns", None)
+            )
+        ) is not None:
+            trial.selections.append(selected)
+        images = table[table["level"] == "image"]
+        if isinstance(self.outcome, Classes):
+            score = {"balanced_accuracy": balanced_accuracy(images["label"], images["predicted"])}
+        else:
+            score = {"mae": (images["label"] - images["predicted"]).abs().mean()}
+        train, test = train[pooler.used_rows_] if len(train) else train, images["row"].to_numpy()
+        sizes = {
+            "train_images": len(train),
+            "test_images": len(test),
+            "train_patients": len(set(self.cohort.patients[train])),
+            "test_patients": len(set(self.cohort.patients[test])),
+            "train_share": ratio(len(train), len(train) + len(test)),
         }
-        return (
-            pd.concat(summaries, names=["model", "protocol", "level", None])
-            .droplevel(-1)
-            .reset_index()
+        self.splits.append(place | sizes | score)
+        return trial
+
+    def result(self, *, refit: bool) -> Evaluation:
+        """Audit the trials, and make the tables."""
+        trials = list(self.trials.values())
+        if any(trial.by_image(self.headline).empty for trial in trials):
+            raise ValueError(NO_LUNG_FOUND)
+        predictions = pd.concat([trial.predictions for trial in trials], ignore_index=True)
+        predictions = predictions[[*_PLACE, *predictions.columns.drop(_PLACE)]]
+        is_image = predictions["level"] == "image"
+        baselines = self._baselines(trials)
+        baseline_metrics = self._summary(baselines, ["model", "baseline", "level"])
+        selection = self._selection(trials)
+        findings = [
+            *self._audit(trials),
+            *baseline_findings(baseline_metrics, self.outcome, self.cohort.level),
+        ]
+        return Evaluation(
+            metrics=self._summary(predictions, ["model", "protocol", "level"]),
+            subgroups=self._subgroups(predictions[predictions["protocol"] == self.headline]),
+            baselines=baseline_metrics,
+            splits=pd.DataFrame(self.splits),
+            predictions=predictions[is_image].drop(columns="level").reset_index(drop=True),
+            pooled_predictions=predictions[~is_image].reset_index(drop=True),
+            baseline_predictions=baselines,
+            findings=_findings_table(findings, len(trials)),
+            selection=selection,
+            importances=self._importances(trials),
+            models={trial.name: self._model(trial, refit) for trial in trials},
+            headline=self.headline,
+            outcome=self.outcome,
+            cohort=self.cohort,
+            settings=self.settings,
         )
+
+    def _tracked(self, items: list[Any], description: str) -> Iterable[Any]:
+        is_quiet = not self.settings.verbose
+        return track(items, description, console=Console(stderr=True), disable=is_quiet)
+
+    def _summary(self, predictions: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+        settings = self.settings
+        return summarise(predictions, by, self.outcome, settings.n_resamples, settings.seed)
+
+    def _audit(self, trials: list[Trial]) -> list[Finding]:
+        context = self.cohort, self.outcome, self.protocols, self.settings
+        of_data, summaries = data_findings(*context)
+        findings = [*self.findings, *of_data]
+        for trial in self._tracked(trials, "Auditing") if self.settings.audit else trials:
+            found = [*model_findings(trial, summaries, *context), *selection_findings(trial.shares)]
+            findings += [replace(finding, model=trial.name) for finding in found]
+        return findings
+
+    def _baselines(self, trials: list[Trial]) -> pd.DataFrame:
+        splits = self.protocols[self.headline]
+        tables = [
+            table.assign(model=trial.name)
+            for trial in (trials if self.settings.audit and len(splits[0][0]) else ())
+            for table in baseline_predictions(trial.pooler, self.cohort, self.outcome, splits)
+        ]
+        empty = pd.DataFrame(columns=["model", "baseline", "level"])
+        return pd.concat(tables, ignore_index=True) if tables else empty
+
+    def _subgroups(self, predictions: pd.DataFrame) -> pd.DataFrame:
+        place = ["model", "by", "group", "level"]
+        tables = [
+            predictions.assign(by=by, group=self.cohort.column(by)[predictions["row"]])
+            for by in self.settings.by
+        ]
+        if not tables:
+            return self._summary(predictions[:0], place).assign(n_patients=0)
+        grouped = pd.concat([table.sort_values("group", kind="stable") for table in tables])
+        n_patients = grouped.groupby(place)["patient"].nunique().rename("n_patients")
+        return self._summary(grouped, place).join(n_patients, on=place)
+
+    def _selection(self, trials: list[Trial]) -> pd.DataFrame:
+        rows = [(trial.name, *item) for trial in trials for item in trial.shares.items()]
+        return pd.DataFrame(rows, columns=["model", "feature", "share"])
+
+    def _importances(self, trials: list[Trial]) -> pd.DataFrame:
+        rows = []
+        for trial in trials if self.settings.audit else ():
+            tested = trial.by_image(self.headline).query("split == 0")["row"].to_numpy()
+            X, labels, _ = self.cohort.rows(tested)
+            if trial.pooler.sample == self.cohort.sample:
+                falls = permutation_importances(trial.model, X, labels, self.settings.seed)
+                rows += [(trial.name, *item) for item in falls.items()]
+        return pd.DataFrame(rows, columns=["model", "feature", "importance"])
+
+    def _model(self, trial: Trial, refit: bool) -> Any:
+        """Return the model to hand out, with a record of what it was trained on."""
+        pooler, (rows, _) = trial.pooler, self.protocols[self.headline][0]
+        if refit and self.headline != TEST_SPLIT:  # That split's model has seen these very rows.
+            rows = np.flatnonzero(~self.cohort.is_test)
+            pooler = clone(pooler).fit(*self.cohort.rows(rows))
+        if len(rows):
+            trained = self.cohort.subset(rows)
+            record = {
+                "digests": sorted(image.source.digest for image in trained.images),
+                "patients": hashed_ids(trained.patients if trained.has_real_ids else []),
+                "has_slice_labels": self.cohort.has_slice_labels,
+                "positive": self.outcome.stated_positive,
+            }
+            keep_training_record(pooler.estimator_, record)
+        return pooler.estimator_
+
+
+def _findings_table(findings: list[Finding], n_models: int) -> pd.DataFrame:
+    """Put the warnings first, and say once what holds for every one of several models."""
+    columns = ["check", "sentence", "is_warning", "value", "model"]
+    table = pd.DataFrame([asdict(finding) for finding in findings], columns=columns)
+    n_alike = table.groupby("sentence")["model"].transform("nunique")
+    table["model"] = table["model"].mask((n_alike == n_models) & (n_models > 1))
+    table = table.drop_duplicates(["sentence", "model"]).astype({"is_warning": bool})
+    return table.sort_values("is_warning", ascending=False, kind="stable", ignore_index=True)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import json
 import os
 
+import pandas as pd
+
 from featurelung.io.atomic import written_whole
+from featurelung.scoring.predictions import resample
 from featurelung.scoring.tables import ResultTables, versions
 
 
@@ -15,12 +18,18 @@ class Evaluation(ResultTables):
     Attributes
     ----------
     metrics : DataFrame
-        `model`, `protocol`, `level` ("image" or "patient"), `metric`, `value`, `low`, `high`.
-        Values pool the predictions of a protocol's splits.
+        `model`, `protocol`, `level` ("image", "scan" or "patient"), `metric`, `value`, and the 95%
+        interval from `low` to `high`. Values pool the predictions of a protocol's splits.
+    subgroups : DataFrame
+        The headline protocol's metrics for each `group` of each column `by`, with `n_patients`.
+    baselines : DataFrame
+        The same for each model's `baseline`: "volume alone" and "covariates alone".
     splits : DataFrame
-        The sizes that each split really has, and its balanced accuracy.
+        The sizes that each split really has, and its balanced accuracy or mean absolute error.
     predictions : DataFrame
-        Every held-out prediction. `row` is the position in `cohort.images`.
+        Every held-out prediction for an image. `row` is its position in `cohort.images`.
+    pooled_predictions, baseline_predictions : DataFrame
+        The same for each patient or scan, and for the baselines, each with its `level`.
     findings : DataFrame
         The audit: `check`, `sentence`, `is_warning`, `value`, and the `model` where it matters.
     selection : DataFrame
@@ -33,6 +42,37 @@ class Evaluation(ResultTables):
         The protocol that the verdict reports.
     """
 
+    def compare(self, model: str, other: str) -> pd.DataFrame:
+        """Return by metric how far `model` lies above `other`, with a paired 95% interval.
+
+        Both are scored on the headline predictions that both have made, and each resample weighs
+        a patient alike for both. An interval that holds 0 shows no difference.
+
+        Parameters
+        ----------
+        model : str
+            The name of a pipeline.
+        other : str
+            That of another, or one of the first's baselines, such as "volume alone".
+
+        Returns
+        -------
+        DataFrame
+            The difference's `value`, `low` and `high`.
+        """
+        first = self.headline_predictions(model, self.level)
+        baselines = self.rows_of(self.baseline_predictions, model)
+        second = baselines[(baselines["baseline"] == other) & (baselines["level"] == self.level)]
+        if other in self.models or second.empty:
+            second = self.headline_predictions(other, self.level)
+        first, second = (table.set_index(["split", "row"]) for table in (first, second))
+        shared = first.index.intersection(second.index)
+        ours, theirs = (
+            resample(table.loc[shared], self.outcome, self.settings.n_resamples, self.settings.seed)
+            for table in (first, second)
+        )
+        return (ours - theirs).table().set_index("metric")
+
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one self-contained page."""
         from featurelung.report.page import render  # Matplotlib is slow to import.
@@ -40,15 +80,15 @@ class Evaluation(ResultTables):
         _write_text(path, render(self))
 
     def to_json(self, path: str | os.PathLike[str]) -> None:
-        """Write the verdict, metrics, splits and findings. An undefined number is `null`."""
+        """Write the verdict, scores, splits and findings. An undefined number is `null`."""
         tables = {
             name: json.loads(getattr(self, name).to_json(orient="records"))
-            for name in ("metrics", "splits", "findings")
+            for name in ("metrics", "subgroups", "baselines", "splits", "findings")
         }
         summary = {
             "verdict": self.verdict,
             "headline": {"protocol": self.headline, "level": self.level},
-            "classes": self.classes.labels,
+            "classes": getattr(self.outcome, "labels", None),
             "positive": self.positive,
         }
         _write_text(

@@ -5,47 +5,72 @@ from __future__ import annotations
 from typing import Any
 
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage
-from featurelung.image.steps import ImageStep
-
-_WRAPPERS = (BaseSearchCV, CalibratedClassifierCV)
+from featurelung.image.steps import ImageEstimator, ImageStep
+from featurelung.splitting.routing import nested_estimators
 
 
 def steps_of(estimator: Any) -> list[Any]:
-    """Return the steps in order, looking through searches, calibration and nested pipelines."""
-    if hasattr(estimator, "calibrated_classifiers_"):
-        return steps_of(estimator.calibrated_classifiers_[0].estimator)
-    if isinstance(estimator, _WRAPPERS):
-        return steps_of(getattr(estimator, "best_estimator_", estimator.estimator))
+    """Return the steps in order, looking through nested pipelines and through wrappers of them."""
     if isinstance(estimator, Pipeline):
-        return [
-            inner
-            for _, step in estimator.steps
-            if step not in (None, "passthrough")
-            for inner in steps_of(step)
-        ]
-    return [estimator]
+        steps = [step for _, step in estimator.steps if step not in (None, "passthrough")]
+        return [inner for step in steps for inner in steps_of(step)]
+    inner = wrapped_by(estimator)
+    return [estimator] if inner is None else steps_of(inner)
+
+
+def wrapped_by(estimator: Any) -> Any:
+    """Return the estimator that a search, a calibration or a threshold stands around, if any."""
+    if isinstance(estimator, CalibratedClassifierCV) and hasattr(estimator, "classes_"):
+        return estimator.calibrated_classifiers_[0].estimator
+    found = [vars(estimator).get(name) for name in ("best_estimator_", "estimator_", "estimator")]
+    inner = next((candidate for candidate in found if candidate is not None), None)
+    if inner is None or hasattr(estimator, "get_support") or hasattr(estimator, "n_estimators"):
+        return None  # A selector or an ensemble is a step in its own right.
+    return inner
+
+
+def search_in(model: Any) -> Any:
+    """Return the outermost fitted search of a model, if it has one."""
+    return next(
+        (
+            part
+            for part in nested_estimators(model)
+            if hasattr(part, "cv_results_") and hasattr(part, "best_params_")
+        ),
+        None,
+    )
 
 
 def parts_of(estimator: Any) -> list[Any]:
     """Return the steps, and every estimator inside them, such as the members of a union."""
-    steps = steps_of(estimator)
-    inner = [value for step in steps for value in step.get_params().values()]
-    return steps + [value for value in inner if hasattr(value, "get_params")]
+    return [part for step in steps_of(estimator) for part in nested_estimators(step)]
 
 
-def segmented(estimator: Any, images: list[LungImage]) -> list[LungImage]:
-    """Return the images after the estimator's image steps, as far as those need no training."""
+def takes_images(estimator: Any) -> bool:
+    """Tell whether a model starts from images rather than from a table."""
+    return any(isinstance(part, ImageEstimator) for part in parts_of(estimator))
+
+
+def image_steps(estimator: Any) -> list[ImageStep]:
+    """Return the first steps that turn images into images, as far as those need no training."""
+    steps = []
     for step in steps_of(estimator):
         if not isinstance(step, ImageStep) or (
             get_tags(step).requires_fit and not hasattr(step, "weights_")
         ):
             break
+        steps.append(step)
+    return steps
+
+
+def segmented(estimator: Any, images: list[LungImage]) -> list[LungImage]:
+    """Return the images as the estimator's `image_steps` leave them."""
+    for step in image_steps(estimator):
         images = step.transform(images)
     return images
 

@@ -18,7 +18,7 @@ from sklearn.metrics import auc, confusion_matrix, roc_curve
 from featurelung.image.record import LungImage
 from featurelung.models.inspection import steps_of
 from featurelung.report.overlay import overlay
-from featurelung.scoring.predictions import by_patient
+from featurelung.scoring.outcomes import Classes
 from featurelung.scoring.tables import ResultTables
 from featurelung.selection.genetic import GeneticSelector
 
@@ -29,7 +29,7 @@ def plot_confusion(
     result: ResultTables, *, model: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Draw the counts of true against predicted classes behind the verdict."""
-    ax, table, labels = _axes(ax), _predictions(result, model), result.classes.labels
+    ax, table, labels = _axes(ax), _predictions(result, model), _classes(result).labels
     counts = confusion_matrix(table["label"], table["predicted"], labels=labels)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
@@ -45,14 +45,15 @@ def plot_confusion(
     names = [_as_text(label) for label in labels]
     ax.set_xticks(range(len(names)), names)
     ax.set_yticks(range(len(names)), names)
-    ax.set(xlabel="Predicted", ylabel="True", title=f"Predictions by {result.level}")
+    ax.set(xlabel="Predicted", ylabel="True", title=f"Predictions by {result.unit()}")
     return ax
 
 
 def plot_roc(result: ResultTables, *, model: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the ROC curve of the positive class, or of each class against the rest."""
-    ax = _unit_square(ax, "1 - specificity", "Sensitivity", f"ROC by {result.level}")
+    ax = _unit_square(ax, "1 - specificity", "Sensitivity", f"ROC by {result.unit()}")
     for name, is_member, scores in _against_the_rest(result, _predictions(result, model)):
+        name = f"{_as_text(result.name_of(model))}: {name}"
         false_rate, true_rate, _ = roc_curve(is_member, scores)
         ax.plot(false_rate, true_rate, label=f" {name} (AUC {auc(false_rate, true_rate):.2f})")
     return _with_legend(ax)
@@ -67,7 +68,9 @@ def plot_calibration(
         raise ValueError(
             "The classifier gives no probabilities, so there is no calibration to draw."
         )
-    ax = _unit_square(ax, "Predicted probability", "Observed share", "Calibration by image")
+    ax = _unit_square(
+        ax, "Predicted probability", "Observed share", f"Calibration by {result.unit('image')}"
+    )
     for name, is_member, scores in _against_the_rest(result, table):
         observed, predicted = calibration_curve(
             is_member, scores.clip(0, 1), n_bins=5 if len(table) < 500 else 10, strategy="uniform"
@@ -76,10 +79,26 @@ def plot_calibration(
     return _with_legend(ax)
 
 
+def plot_agreement(
+    result: ResultTables, *, model: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw a regressor's predictions against the true values."""
+    if isinstance(result.outcome, Classes):
+        raise ValueError(
+            "This plot needs numbers. For a classifier, plot_confusion draws the result."
+        )
+    ax, table = _axes(ax), _predictions(result, model)
+    middle = table["label"].median()
+    ax.axline((middle, middle), slope=1, color="0.7", linestyle=":")
+    ax.scatter(table["label"], table["predicted"], s=14, alpha=0.5, linewidths=0)
+    ax.set(xlabel="True", ylabel="Predicted", title=f"Predictions by {result.unit()}")
+    return ax
+
+
 def plot_selection(fitted: Any, *, model: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the progress of a `GeneticSelector`, or of the one in a pipeline or an evaluation."""
     if isinstance(fitted, ResultTables):
-        fitted = fitted.models[model or next(iter(fitted.models))]
+        fitted = fitted.models[fitted.name_of(model)]
     selector = next((step for step in steps_of(fitted) if isinstance(step, GeneticSelector)), None)
     if not hasattr(selector, "history_") or selector is None:
         raise ValueError("There is no fitted GeneticSelector to draw.")
@@ -104,7 +123,12 @@ def plot_importances(
         )
     ax = _axes(ax)
     ax.barh([_as_text(name) for name in table["feature"]], table["importance"])
-    ax.set(xlabel="Fall in the true class's score when shuffled", title="Feature importances")
+    change = (
+        "Fall in the true class's score"
+        if isinstance(result.outcome, Classes)
+        else "Rise in the error"
+    )
+    ax.set(xlabel=f"{change} when shuffled", title="Feature importances")
     return ax
 
 
@@ -141,19 +165,27 @@ def _unit_square(ax: Axes | None, across: str, up: str, title: str) -> Axes:
 
 def _with_legend(ax: Axes) -> Axes:
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(frameon=False)
+        # A long name may stick out, but must not squeeze the axes.
+        ax.legend(frameon=False, fontsize="small").set_in_layout(False)
     return ax
 
 
 def _predictions(result: ResultTables, model: str | None) -> pd.DataFrame:
-    table = result.headline_predictions(model)
-    return by_patient(table, result.classes) if result.level == "patient" else table
+    return result.headline_predictions(model, result.level)
+
+
+def _classes(result: ResultTables) -> Classes:
+    if not isinstance(result.outcome, Classes):
+        raise ValueError(
+            "This plot needs classes. For a regressor, plot_agreement draws the result."
+        )
+    return result.outcome
 
 
 def _against_the_rest(
     result: ResultTables, table: pd.DataFrame
 ) -> Iterator[tuple[str, pd.Series, pd.Series]]:
-    for label, column in zip(result.classes.labels, result.classes.columns, strict=True):
+    for label, column in zip(_classes(result).labels, result.outcome.columns, strict=True):
         is_member = table["label"] == label
         if result.positive in (None, label) and is_member.nunique() == 2:
             yield _as_text(label), is_member, table[column]

@@ -1,8 +1,10 @@
-"""The labelled images of one evaluation, with their patients and held-out rows."""
+"""The labelled rows of one evaluation, with their patients and held-out rows."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,143 +12,152 @@ import pandas as pd
 
 from featurelung.datasets.dataset import Dataset
 from featurelung.datasets.samples import SPLIT_NAMES
-from featurelung.execution.parallel import map_images
 from featurelung.image.record import LungImage
-from featurelung.io.errors import listing
-from featurelung.models.inspection import segmented, shows_lung
+from featurelung.models.pooling import take
 from featurelung.scoring.similarity import group_similar
 from featurelung.splitting.holdout import required_patients
 
-Split = tuple[np.ndarray, np.ndarray]
+# What `featurelung extract` writes beside the features.
+_NOT_FEATURES = ("image", "slice", "patient", "label", "split", "status", "n_images")
 
 
-@dataclass(frozen=True)
-class Finding:
-    """One sentence of the audit, and whether it casts doubt on the scores."""
-
-    check: str
-    sentence: str
-    is_warning: bool = False
-    value: float = np.nan
-    model: str | None = None
-
-
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Cohort:
-    """Rows that are ready to be split. `findings` say what was done to get there."""
+    """Rows that are ready to be split: `images`, or for a plain table its `features`."""
 
     images: list[LungImage]
+    features: pd.DataFrame | None
+    frame: pd.DataFrame
     labels: np.ndarray
     patients: np.ndarray
-    is_test: np.ndarray
-    findings: list[Finding] = field(default_factory=list)
     has_real_ids: bool = True
 
     @classmethod
     def of(
-        cls, data: Dataset, estimator: Any, groups: Any = None, n_jobs: int | None = None
+        cls,
+        data: Dataset | pd.DataFrame,
+        groups: Any = None,
+        label: str | None = None,
+        set_aside: Sequence[str] = (),
+        n_jobs: int | None = None,
     ) -> Cohort:
-        """Settle the patients, and leave out the slices that a scan's label says nothing about."""
-        if not isinstance(data, Dataset):
+        """Settle the labels and the patients. `set_aside` are a table's columns of no features."""
+        if not isinstance(data, Dataset | pd.DataFrame):
             raise ValueError(
-                f"data must be a Dataset, as load_dataset returns. Got {type(data).__name__}"
-                " instead."
+                "data must be a Dataset, as load_dataset returns, or a DataFrame of features. Got"
+                f" {type(data).__name__} instead."
             )
-        if data.target is None:
+        if isinstance(data, Dataset):
+            images, frame, label, features = (
+                list(data.images),
+                data.frame,
+                label or data.label,
+                None,
+            )
+        else:
+            images, frame, label = [], data.reset_index(drop=True), label or "label"
+            features = frame.drop(columns=[label, *_NOT_FEATURES, *set_aside], errors="ignore")
+        if label not in frame:
             raise ValueError(
-                "The data has no labels. Add a label column, or put the images in a folder for each"
-                " class."
+                f"The data has no labels. Add a {label} column, name another with label=, or put"
+                " the images in a folder for each class."
             )
-        is_guessed = isinstance(groups, str) and groups == "similar"
+        if n_missing := int(is_blank(frame[label]).sum()):
+            raise ValueError(f"{n_missing} rows have no {label}. Fill it in, or leave them out.")
+        is_guessed = isinstance(groups, str) and groups == "similar" and bool(images)
         if is_guessed:
-            groups = np.char.mod("group%d", group_similar(data.images, n_jobs=n_jobs))
-        patients = required_patients(
-            data.images, data.patients if groups is None else groups
-        ).astype(str)
-        cohort = cls(
-            list(data.images), data.target, patients, _test_rows(data), has_real_ids=not is_guessed
+            groups = np.char.mod("group%d", group_similar(images, n_jobs=n_jobs))
+        elif isinstance(groups, str):
+            raise ValueError(f"groups must hold a patient id for each row. Got {groups!r} instead.")
+        elif groups is None and "patient" in frame:
+            groups = frame["patient"].tolist()
+        patients = required_patients(images or frame, groups).astype(str)
+        return cls(
+            images, features, frame, np.array(frame[label].tolist()), patients, not is_guessed
         )
-        if is_guessed:
-            cohort.findings.append(
-                Finding(
-                    "stand-in ids",
-                    f"There are no patient ids, so {len(set(patients))} groups of look-alike images"
-                    " from group_similar stand in for patients, which can leave the scores too"
-                    " high.",
-                    is_warning=True,
-                )
-            )
-        cohort._drop_lung_free(estimator, n_jobs)
-        return cohort
 
-    @property
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def rows(self, rows: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+        """Return X, the labels and the patients at some positions."""
+        X = self.images if self.features is None else self.features
+        return take(X, rows), self.labels[rows], self.patients[rows]
+
+    def subset(self, rows: np.ndarray) -> Cohort:
+        """Return the cohort of some rows."""
+        return replace(
+            self,
+            images=take(self.images, rows) if self.images else [],
+            features=None if self.features is None else self.features.iloc[rows],
+            frame=self.frame.iloc[rows].reset_index(drop=True),
+            labels=self.labels[rows],
+            patients=self.patients[rows],
+        )
+
+    def column(self, name: str) -> np.ndarray:
+        """Return a column of the manifest or a fact of the headers as text, "unknown" if blank."""
+        if name in self.frame:
+            values = self.frame[name]
+        else:
+            values = pd.Series([image.metadata.get(name) for image in self.images], dtype=object)
+        if is_blank(values).all():
+            raise ValueError(f"The data has no column {name!r}. It has {list(self.frame)[:20]}.")
+        return np.where(is_blank(values), "unknown", values.astype(str)).astype(str)
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        """What to call each row."""
+        if self.images:
+            return np.array([image.name for image in self.images])
+        return np.array(self.frame.get("image", self.frame.index).astype(str), dtype=str)
+
+    @cached_property
+    def is_test(self) -> np.ndarray:
+        """Which rows the data marks as its test split."""
+        if "split" not in self.frame:
+            return np.zeros(len(self), dtype=bool)
+        if unknown := sorted(set(self.column("split").tolist()) - SPLIT_NAMES):
+            raise ValueError(
+                f"The split {unknown[0]!r} may or may not be test data. Use train, validation or"
+                " test."
+            )
+        return np.char.startswith(self.column("split"), "test")
+
+    @cached_property
+    def sample(self) -> str:
+        """Either "scan" if the rows are whole scans, or "slice"."""
+        return "scan" if any(image.ndim == 3 for image in self.images) else "slice"
+
+    @cached_property
     def labels_vary(self) -> bool:
         """Whether some patient has more than one label."""
-        return bool(pd.Series(self.labels).groupby(self.patients).nunique().max() > 1)
+        return self._vary_within(self.patients)
 
-    @property
+    @cached_property
+    def scans(self) -> np.ndarray | None:
+        """A number for each 2D image's scan. A patient's loose pictures count as one scan."""
+        if not self.images or self.sample == "scan":
+            return None
+        scans = [image.scan if image.source.is_slice else "" for image in self.images]
+        return pd.Series(scans).groupby([self.patients, scans]).ngroup().to_numpy()
+
+    @cached_property
     def has_slice_labels(self) -> bool:
         """Whether a label says what one slice shows, rather than what a scan or a patient has."""
-        return self.has_real_ids and self.labels_vary and not self._in_scans_of_one_label().all()
+        return self.has_real_ids and self.scans is not None and self._vary_within(self.scans)
 
-    def rows(self, rows: np.ndarray) -> tuple[list[LungImage], np.ndarray, np.ndarray]:
-        """Return the images, labels and patients at some positions."""
-        return [self.images[row] for row in rows], self.labels[rows], self.patients[rows]
+    @property
+    def level(self) -> str:
+        """The largest unit that has one label: "patient", "scan" or "image"."""
+        if not self.labels_vary:
+            return "patient"
+        return "image" if self.scans is None or self._vary_within(self.scans) else "scan"
 
-    def check_apart(self, split: Split, name: str) -> None:
-        """Refuse a marked split that shares a patient; for guessed ids, say so."""
-        shared = np.intersect1d(self.patients[split[0]], self.patients[split[1]]).tolist()
-        if shared and self.has_real_ids and name == TEST_SPLIT:
-            raise ValueError(
-                f"These patients have both training and test rows: {listing(shared)}. Put each on"
-                " one side."
-            )
-        if shared and not any(finding.check == "shared patients" for finding in self.findings):
-            sentence = (
-                f"The {name} puts {len(shared)} patients on both sides, so its scores are too high."
-            )
-            self.findings.append(
-                Finding("shared patients", sentence, is_warning=True, value=len(shared))
-            )
-
-    def _in_scans_of_one_label(self) -> np.ndarray:
-        by_scan = pd.Series(self.labels).groupby([image.scan for image in self.images])
-        is_slice = np.array([image.source.is_slice for image in self.images])
-        return is_slice & (by_scan.transform("nunique").to_numpy() == 1)
-
-    def _drop_lung_free(self, estimator: Any, n_jobs: int | None) -> None:
-        rows = np.flatnonzero(self._in_scans_of_one_label())
-        is_kept = np.ones(len(self.images), dtype=bool)
-        is_kept[rows] = map_images(
-            shows_lung, segmented(estimator, self.rows(rows)[0]), n_jobs=n_jobs
-        )
-        if is_kept.all():
-            return
-        if not is_kept.any():
-            raise ValueError(
-                "No lung was found in any slice. Check that the recipe fits the modality."
-            )
-        lost = sorted(set(self.patients) - set(self.patients[is_kept]))
-        sentence = (
-            f"{np.count_nonzero(~is_kept)} slices without lung were left out, because their label"
-            " is a whole scan's"
-        )
-        sentence += f", and with them all of {listing(lost)}." if lost else "."
-        self.findings.append(
-            Finding("lung-free slices", sentence, bool(lost), int(np.sum(~is_kept)))
-        )
-        self.images, self.labels, self.patients = self.rows(np.flatnonzero(is_kept))
-        self.is_test = self.is_test[is_kept]
+    def _vary_within(self, units: np.ndarray) -> bool:
+        return bool(pd.Series(self.labels).groupby(units).nunique().max() > 1)
 
 
-TEST_SPLIT = "test split"
-
-
-def _test_rows(data: Dataset) -> np.ndarray:
-    if "split" not in data.frame:
-        return np.zeros(len(data.images), dtype=bool)
-    if unknown := sorted(set(data.frame["split"]) - SPLIT_NAMES):
-        raise ValueError(
-            f"The split {unknown[0]!r} may or may not be test data. Use train, validation or test."
-        )
-    return data.frame["split"].str.startswith("test").to_numpy(bool)
+def is_blank(values: pd.Series) -> np.ndarray:
+    """Tell which cells are empty."""
+    return (values.isna() | (values.astype(str) == "")).to_numpy(bool)

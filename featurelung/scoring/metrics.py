@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
 
-# Words that mark the negative class, the surest first.
-_NEGATIVE_WORDS = (
-    "normal|healthy|clear|controls?|neg|negative|none|absent|false|not?|0",
-    "benign|non.*",
-)
+from featurelung.scoring.positive import reported_positive
 
 
 def classification_metrics(
@@ -40,6 +37,12 @@ def classification_metrics(
         normal, healthy, clear, negative or the like, and failing that the second.
     labels : sequence, optional
         The classes, in the order of the score's columns. By default those seen, sorted.
+
+    Examples
+    --------
+    >>> scores = classification_metrics(["covid", "covid", "normal"], ["covid", "normal", "normal"])
+    >>> scores["sensitivity"], scores["specificity"]
+    (0.5, 1.0)
     """
     y_true, y_pred = np.asarray(y_true), np.asarray(y_pred)
     if y_true.shape != y_pred.shape or y_true.ndim != 1 or not len(y_true):
@@ -55,7 +58,7 @@ def classification_metrics(
     if len(classes) == 1 and positive is not None and positive not in classes:
         classes.append(positive)
     scores = None if y_score is None else np.asarray(y_score, dtype=float)
-    focus = positive_index(classes, positive)
+    focus = reported_positive(classes, positive)
     if scores is not None and scores.ndim == 1 and len(classes) <= 2:
         scores = np.outer(
             scores, np.where(np.arange(2) == (1 if positive is None else focus), 1, -1)
@@ -67,26 +70,13 @@ def classification_metrics(
             f"y_score must have a row for each label, and a column for each of {classes}. Pass"
             " labels=."
         )
-    return weighted_metrics(
-        encode(y_true, classes), encode(y_pred, classes), scores, len(classes), focus
-    )
-
-
-def positive_index(classes: Sequence[Any], positive: Any = None) -> int | None:
-    """Return the position of the positive class, or `None` where classes are averaged."""
-    if positive is not None:
-        if positive not in classes:
-            raise ValueError(f"The positive class {positive!r} is not among {list(classes)}.")
-        return list(classes).index(positive)
-    if len(classes) > 2:
-        return None
-    # In "CT_NonCOVID" and "Normal cases", a word counts wherever it stands.
-    words = [re.split(r"[\W_]+", str(label).removesuffix(".0").lower()) for label in classes]
-    for pattern in _NEGATIVE_WORDS:
-        is_negative = [any(re.fullmatch(pattern, word) for word in label) for label in words]
-        if sum(is_negative) == 1:
-            return 1 - is_negative.index(True)
-    return 1 if len(classes) == 2 else 0
+    truth, once = encode(y_true, classes), np.ones((1, len(y_true)))
+    confusion = confusions(truth, encode(y_pred, classes), max(len(classes), 2), once)
+    metrics = confusion_metrics(confusion, focus)
+    if scores is not None:
+        reported = range(len(classes)) if focus is None else [focus]
+        metrics["auc"] = defined_mean([auc(truth == k, scores[:, k], once) for k in reported])
+    return {name: float(values[0]) for name, values in metrics.items()}
 
 
 def encode(values: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
@@ -97,51 +87,40 @@ def encode(values: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
     return np.array([position[label] for label in values.tolist()], dtype=int)
 
 
-def weighted_metrics(
-    truth: np.ndarray,
-    predicted: np.ndarray,
-    scores: np.ndarray | None,
-    n_classes: int,
-    focus: int | None,
-    weights: np.ndarray | None = None,
-) -> dict[str, float]:
-    """Return the metrics of class numbers. Weights say how often a resample holds each row."""
-    n_classes = max(n_classes, 2)
-    weights = np.ones(len(truth)) if weights is None else weights
-    confusion = np.bincount(truth * n_classes + predicted, weights, n_classes**2).reshape(
-        n_classes, n_classes
-    )
-    hits, actual, called, total = (
-        confusion.diagonal(),
-        confusion.sum(axis=1),
-        confusion.sum(axis=0),
-        confusion.sum(),
-    )
-    rates = []
-    for k in range(n_classes) if focus is None else [focus]:
-        rates.append(
-            binary_rates(
-                hits[k],
-                called[k] - hits[k],
-                actual[k] - hits[k],
-                total - actual[k] - called[k] + hits[k],
-            )
-        )
-        if focus is None and actual[k] and not called[k]:
-            rates[-1] |= {"precision": 0.0, "mcc": 0.0}  # Ignoring a class must not raise the mean.
-        if scores is not None:
-            rates[-1]["auc"] = _auc(truth == k, scores[:, k], weights)
+def confusions(
+    truth: np.ndarray, predicted: np.ndarray, n_classes: int, weights: np.ndarray
+) -> np.ndarray:
+    """Return a (true, predicted) matrix of class numbers for each row of weights."""
+    cells = _totals(weights, truth * n_classes + predicted, n_classes**2)
+    return cells.reshape(-1, n_classes, n_classes)
+
+
+def confusion_metrics(
+    confusion: np.ndarray, focus: int | None, is_tested: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """Return the metrics of each confusion matrix. Means are over the classes that are tested."""
+    hits, actual, called = confusion.diagonal(0, 1, 2), confusion.sum(2), confusion.sum(1)
+    total = actual.sum(axis=1, keepdims=True)
+    is_tested = actual.any(axis=0) if is_tested is None else is_tested
+    rates = binary_rates(hits, called - hits, actual - hits, total - actual - called + hits)
     metrics = {
-        "accuracy": float(hits.sum() / total),
-        "balanced_accuracy": float(np.mean(hits[actual > 0] / actual[actual > 0])),
-        **{name: defined_mean([rate[name] for rate in rates]) for name in rates[0]},
+        "accuracy": hits.sum(axis=1) / total[:, 0],
+        "balanced_accuracy": rates["sensitivity"][:, is_tested].mean(axis=1),
     }
-    if n_classes > 2:
+    if focus is not None:
+        metrics |= {name: values[:, focus] for name, values in rates.items()}
+    else:
+        for name in ("precision", "mcc"):  # Ignoring a class must not raise the mean.
+            rates[name][is_tested & (called == 0)] = 0
+        for name in ("sensitivity", "fnr", "mcc"):
+            rates[name][:, ~is_tested] = np.nan
+        metrics |= {name: defined_mean(values.T) for name, values in rates.items()}
+    if (n_classes := confusion.shape[1]) > 2:
         metrics["pooled_accuracy"] = 1 - 2 * (1 - metrics["accuracy"]) / n_classes
     return metrics
 
 
-def binary_rates(tp: float, fp: float, fn: float, tn: float) -> dict[str, float]:
+def binary_rates(tp: Any, fp: Any, fn: Any, tn: Any) -> dict[str, Any]:
     """Return sensitivity, specificity, precision, NPV, FNR, FPR, F1 and MCC."""
     return {
         "sensitivity": ratio(tp, tp + fn),
@@ -151,29 +130,40 @@ def binary_rates(tp: float, fp: float, fn: float, tn: float) -> dict[str, float]
         "fnr": ratio(fn, tp + fn),
         "fpr": ratio(fp, tn + fp),
         "f1": ratio(2 * tp, 2 * tp + fp + fn),
-        "mcc": ratio(tp * tn - fp * fn, ((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)) ** 0.5),
+        "mcc": ratio(tp * tn - fp * fn, abs((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)) ** 0.5),
     }
 
 
-def ratio(numerator: float, denominator: float, otherwise: float = np.nan) -> float:
-    """Divide, unless by zero."""
-    return float(numerator / denominator) if denominator else otherwise
-
-
-def defined_mean(values: Sequence[float]) -> float:
-    """Return the mean of the values that are not NaN, or NaN if none is."""
-    defined = [value for value in values if value == value]
-    return ratio(sum(defined), len(defined))
-
-
-def _auc(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
-    """scikit-learn's value, at a cost that thousands of resamples can bear."""
-    _, rank = np.unique(scores, return_inverse=True)
+def auc(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return scikit-learn's AUC for each row of weights, at a cost that resampling can bear."""
+    distinct, rank = np.unique(scores, return_inverse=True)
     positives, negatives = (
-        np.bincount(rank, weights * is_positive),
-        np.bincount(rank, weights * ~is_positive),
+        _totals(weights * is_member, rank, len(distinct))
+        for is_member in (is_positive, ~is_positive)
     )
-    return ratio(
-        (positives * (np.cumsum(negatives) - negatives / 2)).sum(),
-        positives.sum() * negatives.sum(),
-    )
+    pairs_in_order = positives * (np.cumsum(negatives, axis=1) - negatives / 2)
+    return ratio(pairs_in_order.sum(axis=1), positives.sum(axis=1) * negatives.sum(axis=1))
+
+
+def balanced_accuracy(labels: Any, predicted: Any) -> float:
+    """Return the mean recall of the classes that occur."""
+    is_right = pd.Series(np.asarray(labels) == np.asarray(predicted))
+    return float(is_right.groupby(np.asarray(labels)).mean().mean())
+
+
+def ratio(numerator: Any, denominator: Any, otherwise: float = np.nan) -> Any:
+    """Divide numbers or arrays, unless by zero."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        quotient = np.where(denominator == 0, otherwise, np.divide(numerator, denominator))
+    return quotient if quotient.ndim else float(quotient)
+
+
+def defined_mean(values: Any) -> Any:
+    """Return the mean along the first axis of the values that are not NaN, or NaN if none is."""
+    return ratio(np.nansum(values, axis=0), np.count_nonzero(~np.isnan(values), axis=0))
+
+
+def _totals(weights: np.ndarray, bins: np.ndarray, n_bins: int) -> np.ndarray:
+    """Do `numpy.bincount` for each row of weights."""
+    members = csr_array((np.ones(len(bins)), (np.arange(len(bins)), bins)), (len(bins), n_bins))
+    return weights @ members

@@ -1,94 +1,83 @@
-"""Held-out predictions, and their metrics with intervals from resampling patients."""
+"""Tables of held-out predictions, and their metrics."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from featurelung.models.decisions import predictions_of
+from featurelung.models.decisions import gives_probabilities
+from featurelung.models.pooling import SlicePooler
 from featurelung.scoring.cohort import Cohort
-from featurelung.scoring.metrics import encode, weighted_metrics
+from featurelung.scoring.intervals import Resampled
+from featurelung.scoring.metrics import encode
+from featurelung.scoring.outcomes import Classes, Outcome
 
 
-@dataclass(frozen=True)
-class Classes:
-    """The labels in the order of the score columns, and the position of the positive one."""
+def predict_rows(
+    pooler: SlicePooler, cohort: Cohort, rows: np.ndarray, outcome: Outcome
+) -> pd.DataFrame:
+    """Return the answers for some rows at the `level` "image", and pooled at the next level up.
 
-    labels: list[Any]
-    focus: int | None
-
-    @property
-    def columns(self) -> list[str]:
-        """The names of the score columns in a table of predictions."""
-        return [f"score_{label}" for label in self.labels]
-
-
-def predict_rows(model: Any, cohort: Cohort, rows: np.ndarray, classes: Classes) -> pd.DataFrame:
-    """Return a table of a fitted model's predictions for some rows."""
-    images, labels, patients = cohort.rows(rows)
-    predicted, scores, is_probability = predictions_of(model, images)
-    # A class that the model never saw gets the lowest score.
-    all_scores = np.full((len(rows), len(classes.labels)), min(scores.min(), 0.0))
-    all_scores[:, encode(model.classes_, classes.labels)] = scores
-    return pd.DataFrame(
-        {
-            "row": rows,
-            "image": [image.name for image in images],
-            "patient": patients,
-            "label": labels,
-            "predicted": predicted,
-            **dict(zip(classes.columns, all_scores.T, strict=True)),
-            "is_probability": is_probability,
-        }
-    )
+    Rows that get no answer are left out. A pooled answer's `row` is that of its first image.
+    """
+    answers = pooler.answer(cohort.rows(rows)[0])
+    levels = {"image": answers.assign(row=rows, truth=cohort.labels[rows])}
+    level = "scan" if cohort.has_slice_labels and pooler.focal_class is not None else cohort.level
+    if level != "image":
+        units = np.asarray(cohort.patients if level == "patient" else cohort.scans)[rows]
+        # A scan has the disease if any of its slices has.
+        has_disease = cohort.labels[rows].astype(object) == pooler.focal_class
+        by_unit = levels["image"].assign(unit=units, has_disease=has_disease)
+        firsts = by_unit.sort_values("has_disease", ascending=False, kind="stable")
+        firsts = firsts.drop_duplicates("unit").set_index("unit")[["row", "truth"]]
+        levels[level] = pooler.pool(answers, units).join(firsts)
+    tables = [
+        _table(table[table["status"] == "ok"], pooler, cohort, outcome).assign(level=name)
+        for name, table in levels.items()
+    ]
+    return pd.concat(tables, ignore_index=True)
 
 
-def by_patient(predictions: pd.DataFrame, classes: Classes) -> pd.DataFrame:
-    """Return one prediction for each patient of each split, from the mean of the scores."""
-    grouped = predictions.groupby(["split", "patient"], sort=False)
-    pooled = grouped[classes.columns].mean()
-    pooled["predicted"] = np.array(classes.labels)[pooled.to_numpy().argmax(axis=1)]
-    return pooled.join(grouped["label"].first()).reset_index()
+def resample(table: pd.DataFrame, outcome: Outcome, n_resamples: int, seed: int) -> Resampled:
+    """Score predictions. A resampled patient brings all of theirs, from every split."""
+    return Resampled.of(outcome.scorer(table), table["patient"], n_resamples, seed)
 
 
 def summarise(
-    predictions: pd.DataFrame, classes: Classes, n_resamples: int, seed: int
+    predictions: pd.DataFrame, by: list[str], outcome: Outcome, n_resamples: int, seed: int
 ) -> pd.DataFrame:
-    """Return each metric's value over all the predictions, and its 95% interval.
-
-    A resampled patient brings all of their predictions, from every split.
-    """
-    truth, predicted = (
-        encode(predictions[name].to_numpy(), classes.labels) for name in ("label", "predicted")
+    """Return each `metric`'s `value`, `low` and `high` for each group of predictions."""
+    tables = [
+        resample(table, outcome, n_resamples, seed)
+        .table()
+        .assign(**dict(zip(by, key, strict=True)))
+        for key, table in (predictions.groupby(by, sort=False) if len(predictions) else ())
+    ]
+    columns = [*by, "metric", "value", "low", "high"]
+    return (
+        pd.concat(tables, ignore_index=True)[columns] if tables else pd.DataFrame(columns=columns)
     )
-    arguments = (
-        truth,
-        predicted,
-        predictions[classes.columns].to_numpy(),
-        len(classes.labels),
-        classes.focus,
+
+
+def _table(answers: pd.DataFrame, pooler: Any, cohort: Cohort, outcome: Outcome) -> pd.DataFrame:
+    rows = answers["row"].to_numpy()
+    table = pd.DataFrame(
+        {
+            "row": rows,
+            "image": cohort.names[rows],
+            "patient": cohort.patients[rows],
+            "label": answers["truth"].to_numpy(),
+            "predicted": np.array(
+                answers["label"].tolist(), None if len(rows) else cohort.labels.dtype
+            ),
+        }
     )
-    table = pd.Series(weighted_metrics(*arguments), name="value").rename_axis("metric").to_frame()
-    owner, ids = pd.factorize(predictions["patient"])
-    table[["low", "high"]] = np.nan
-    if n_resamples and len(ids) > 1:
-        draws = np.random.default_rng(seed).multinomial(
-            len(ids), np.full(len(ids), 1 / len(ids)), n_resamples
-        )
-        resampled = pd.DataFrame(
-            [weighted_metrics(*arguments, counts[owner].astype(float)) for counts in draws]
-        )
-        table[["low", "high"]] = resampled.quantile([0.025, 0.975]).T
-    return table.reset_index()
-
-
-def balanced_accuracy(
-    labels: Sequence[Any] | np.ndarray, predicted: Sequence[Any] | np.ndarray
-) -> float:
-    """Return the mean recall of the classes that occur."""
-    is_right = pd.Series(np.asarray(labels) == np.asarray(predicted))
-    return float(is_right.groupby(np.asarray(labels)).mean().mean())
+    if isinstance(outcome, Classes):
+        given = answers[pooler.score_columns_].to_numpy(float)
+        # A class that the model never saw gets the lowest score.
+        scores = np.full((len(rows), len(outcome.labels)), given.min(initial=0.0))
+        scores[:, encode(pooler.classes_, outcome.labels)] = given
+        table[outcome.columns] = scores
+    return table.assign(is_probability=gives_probabilities(pooler.estimator_))

@@ -29,9 +29,17 @@ def group_similar(images: Any, *, threshold: float = 0.8, n_jobs: int | None = N
     Parameters
     ----------
     images : list of images
+        Whole scans are compared by their middle slices.
     threshold : float
         The least correlation of a link. Lower values give fewer and larger groups.
     n_jobs : int, optional
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> first, second = (image.pixels for image in fl.make_phantoms(2, 1, random_state=0).images)
+    >>> fl.group_similar([first, second, first + 10], threshold=0.95).tolist()
+    [0, 1, 0]
     """
     if not 0 < threshold <= 1:
         raise ValueError(f"threshold must lie above 0 and at most at 1. Got {threshold!r} instead.")
@@ -46,6 +54,11 @@ def group_similar(images: Any, *, threshold: float = 0.8, n_jobs: int | None = N
         )
         groups = connected_components(links, directed=False)[1][groups]
     return np.unique(groups, return_inverse=True)[1]
+
+
+def middle_slice(image: LoadedImage) -> LoadedImage:
+    """Return the slice that stands for a scan. A 2D image stands for itself."""
+    return image.slice(image.shape[0] // 2) if image.ndim == 3 else image
 
 
 def signature(pixels: np.ndarray) -> np.ndarray:
@@ -67,4 +80,4 @@ def similar_pairs(
 
 
 def _signature_of(image: LoadedImage) -> np.ndarray:
-    return signature(image.pixels)
+    return signature(middle_slice(image).pixels)

@@ -135,11 +135,11 @@ class _LateRoutingPipeline(Pipeline):
     """
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Any:
-        self.__class__ = Pipeline  # type: ignore[assignment]
+        self.__class__ = Pipeline
         return self.fit(X, y, **_routed(self, "fit", y, groups))
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> Any:
-        self.__class__ = Pipeline  # type: ignore[assignment]
+        self.__class__ = Pipeline
         return self.fit_transform(X, y, **_routed(self, "fit_transform", y, groups))
 
     def get_metadata_routing(self) -> Any:

@@ -1,0 +1,45 @@
+"""A fitted pipeline as two halves: images to named features, and features to an answer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import make_pipeline
+
+from featurelung.image.steps import ImageStep
+from featurelung.models.inspection import steps_of, takes_images
+
+
+@dataclass(frozen=True)
+class FeatureModel:
+    """The steps that measure images, and the pipeline that decides on their table."""
+
+    measuring: list[Any]
+    decider: Any
+
+    @classmethod
+    def of(cls, model: Any) -> FeatureModel | None:
+        """Cut a model after its last step that takes images; `None` if it has no features."""
+        steps = steps_of(model)
+        cut = max((i + 1 for i, step in enumerate(steps) if takes_images(step)), default=0)
+        if cut == len(steps) or (cut and isinstance(steps[cut - 1], ImageStep)):
+            return None
+        return cls(steps[:cut], make_pipeline(*steps[cut:]))
+
+    def table(self, X: Any) -> pd.DataFrame:
+        """Return the features of some images, with their names where the steps give any."""
+        for step in self.measuring:
+            X = step.transform(X)
+        if isinstance(X, pd.DataFrame):
+            return X.reset_index(drop=True)
+        try:
+            return pd.DataFrame(X, columns=self.measuring[-1].get_feature_names_out())
+        except (AttributeError, IndexError):
+            return pd.DataFrame(X).rename(columns="feature {}".format)
+
+    def as_input(self, table: pd.DataFrame) -> pd.DataFrame | np.ndarray:
+        """Return a table in the form that the decider was fitted on."""
+        return table if hasattr(self.decider[0], "feature_names_in_") else table.to_numpy()
