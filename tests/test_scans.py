@@ -1,6 +1,7 @@
 """A scan as one sample."""
 
 import pickle
+import threading
 import tracemalloc
 
 import joblib
@@ -206,3 +207,21 @@ def test_phantom_scans(scans):
         assert masks["lesion"].any() == (row["label"] == "lesion")
         assert ndimage.label(masks["nodule"], np.ones((3, 3, 3)))[1] == 1
         assert image.pixels[masks["nodule"]].mean() > -400 > image.pixels[masks["lung"]].mean()
+
+
+def test_one_scan_uses_the_idle_jobs_and_gets_the_same_masks(scans):
+    threads = set()
+
+    class Watched(fl.WatershedLungMask):
+        def _segment(self, image):
+            threads.add(threading.current_thread())
+            return super()._segment(image)
+
+    def row(n_jobs):
+        model = make_pipeline(Watched(), fl.ShapeFeatures(n_jobs=n_jobs, memory=False))
+        return model.fit_transform(scans.images[:1])
+
+    serial = row(1)
+    assert len(threads) == 1
+    np.testing.assert_array_equal(row(2), serial)
+    assert len(threads) > 2

@@ -6,6 +6,7 @@ import math
 import os
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -24,7 +25,8 @@ _THREAD_CHUNK = 16
 # More threads than this do not speed up one image.
 _MOST_THREADS = 4
 
-_is_one_job: ContextVar[bool] = ContextVar("is_one_job", default=False)
+# The cores that n_jobs leaves for each image, where it was set.
+_share: ContextVar[int | None] = ContextVar("share", default=None)
 
 
 class Loadable(Protocol[_Loaded]):
@@ -40,8 +42,8 @@ class Loadable(Protocol[_Loaded]):
 
 def threads_allowed() -> int:
     """Return how many threads a library may use for one image, here and now."""
-    if _is_one_job.get():
-        return 1
+    if (cores := _share.get()) is not None:
+        return cores
     # joblib's and Dask's worker processes state their share of the cores in this variable.
     share = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(int(share) if share.isdigit() else cpu_count(), _MOST_THREADS))
@@ -75,18 +77,20 @@ def map_batches(
     order = _reading_order(images, shuffle)
     n_workers = effective_n_jobs(n_jobs)
     backend, _ = get_active_backend(prefer="threads")
-    if n_workers == 1 or getattr(backend, "uses_threads", False):
-        size = min(_THREAD_CHUNK, math.ceil(len(order) / n_workers))
+    is_threaded = n_workers == 1 or getattr(backend, "uses_threads", False)
+    if is_threaded:
+        size = min(_THREAD_CHUNK, max(batch_size, math.ceil(len(order) / (4 * n_workers))))
     else:
         # Each task sent to another process carries the segmenters' weights.
         size = math.ceil(len(order) / (2 * n_workers))
     chunks = [order[start : start + size] for start in range(0, len(order), max(size, 1))]
-    is_one_job = n_jobs is not None or n_workers > 1
+    share = _share.get()
+    if share is None and (n_jobs is not None or n_workers > 1):
+        # With fewer images than workers, a scan's slices get the idle cores.
+        share = max(1, n_workers // max(1, len(chunks))) if is_threaded else 1
     # As bound arguments, which Dask does not scatter, the images survive the death of a worker.
     tasks = [
-        partial(
-            _run_chunk, function, [images[i] for i in chunk], batch_size, is_one_job, os.getpid()
-        )
+        partial(_run_chunk, function, [images[i] for i in chunk], batch_size, share, os.getpid())
         for chunk in chunks
     ]
     outputs: Iterable[list[_Result]] = (task() for task in tasks)
@@ -101,6 +105,23 @@ def map_batches(
         outputs = track(outputs, progress, len(tasks), console=Console(stderr=True))
     for chunk, results in zip(chunks, outputs, strict=True):
         yield from zip(chunk, results, strict=True)
+
+
+def map_slices(function: Callable[[int], _Result], count: int) -> Iterator[_Result]:
+    """Yield `function` of each slice's number, in order, on the cores that one image may use."""
+    n_threads = threads_allowed()
+    # The first slice comes alone, and fills what all of them share.
+    for index in range(count if n_threads == 1 else 1):
+        with delaying_exit():
+            result = function(index)
+        yield result
+    if n_threads > 1:
+        with ThreadPoolExecutor(n_threads, initializer=_share.set, initargs=(1,)) as pool:
+            # A few at a time, so that results do not pile up and Ctrl-C is heard.
+            for start in range(1, count, _THREAD_CHUNK):
+                with delaying_exit():
+                    results = list(pool.map(function, range(start, count)[:_THREAD_CHUNK]))
+                yield from results
 
 
 def _reading_order(images: Sequence[Loadable[_Loaded]], shuffle: bool) -> list[int]:
@@ -118,10 +139,10 @@ def _run_chunk(
     function: Callable[[list[_Loaded]], Iterable[_Result]],
     images: list[Loadable[_Loaded]],
     batch_size: int,
-    is_one_job: bool,
+    share: int | None,
     caller: int,
 ) -> list[_Result]:
-    token = _is_one_job.set(is_one_job or _is_one_job.get())
+    token = _share.set(share)
     try:
         if os.getpid() != caller or "OMP_NUM_THREADS" in os.environ:
             cv2.setNumThreads(threads_allowed())  # Threads share OpenCV's pool; processes do not.
@@ -131,7 +152,7 @@ def _run_chunk(
                 results += function([image.load() for image in images[start : start + batch_size]])
         return results
     finally:
-        _is_one_job.reset(token)
+        _share.reset(token)
 
 
 def _each(function: Callable[[_Loaded], _Result], images: list[_Loaded]) -> list[_Result]:

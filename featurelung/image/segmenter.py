@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from featurelung.execution.cache import (
     store_for,
     unpack_masks,
 )
+from featurelung.execution.parallel import map_slices
 from featurelung.image.calibration import CalibratedSlice
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.steps import ImageStep
@@ -85,9 +87,10 @@ class Segmenter(ImageStep):
             return self._tidy_scan(self._checked_masks(image), image)
         needs_hu = self._modality == "ct" and image.units != "hu"
         masks: dict[str, np.ndarray] = {}
-        for index in range(image.shape[0]):
-            plane = CalibratedSlice(image, index) if needs_hu else image.slice(index)
-            for region, mask in self._checked_masks(plane).items():
+        plane = partial(CalibratedSlice, image) if needs_hu else image.slice
+        found = map_slices(lambda index: self._checked_masks(plane(index)), image.shape[0])
+        for index, in_slice in enumerate(found):
+            for region, mask in in_slice.items():
                 if region not in masks:
                     masks[region] = np.zeros(image.shape, dtype=bool)
                 masks[region][index] = mask
