@@ -13,7 +13,16 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def kernel(function: _Function) -> _Function:
     """Compile a serial loop that releases the GIL; images, not pixels, run in parallel."""
-    compiled: Any = njit(nogil=True, error_model="numpy")(function)
+    return _compiled(function)
+
+
+def summing_kernel(function: _Function) -> _Function:
+    """Compile a kernel that may add in any order, so that its float sums are vectorised."""
+    return _compiled(function, fastmath={"reassoc"})
+
+
+def _compiled(function: _Function, **options: Any) -> _Function:
+    compiled: Any = njit(nogil=True, error_model="numpy", **options)(function)
     # With nowhere to write, as in a read-only install, each process compiles for itself.
     with suppress(RuntimeError):
         compiled.enable_caching()
