@@ -1,21 +1,24 @@
 """Slow, plain versions of the compiled kernels, written from the definitions."""
 
+import itertools
 import math
 
 import numpy as np
 from scipy import ndimage
 
-STEPS = [(0, 1), (-1, 1), (-1, 0), (-1, -1)]
+
+def steps(ndim):
+    return [step for step in itertools.product((-1, 0, 1), repeat=ndim) if step < (0,) * ndim]
 
 
-def level_at(levels, row, column):
-    return (
-        levels[row, column] if 0 <= row < levels.shape[0] and 0 <= column < levels.shape[1] else 0
-    )
+def level_at(levels, place, step, times):
+    moved = tuple(index + times * move for index, move in zip(place, step, strict=True))
+    is_inside = all(0 <= index < side for index, side in zip(moved, levels.shape, strict=True))
+    return levels[moved] if is_inside else 0
 
 
-def neighbours(levels, row, column):
-    around = [level_at(levels, row + s * dr, column + s * dc) for dr, dc in STEPS for s in (1, -1)]
+def neighbours(levels, *place):
+    around = [level_at(levels, place, step, s) for step in steps(levels.ndim) for s in (1, -1)]
     return [level for level in around if level]
 
 
@@ -26,10 +29,10 @@ def bits(p):
 
 def glcm(levels, n, distance=1):
     rows = []
-    for dr, dc in STEPS:
+    for step in steps(levels.ndim):
         counts = np.zeros((n + 1, n + 1))
-        for (row, column), level in np.ndenumerate(levels):
-            counts[level, level_at(levels, row + dr * distance, column + dc * distance)] += 1
+        for place, level in np.ndenumerate(levels):
+            counts[level, level_at(levels, place, step, distance)] += 1
         counts = (counts + counts.T)[1:, 1:]
         if counts.any():
             rows.append(_glcm_features(counts / counts.sum()))
@@ -76,24 +79,33 @@ def _things(pairs, n_pixels):
 
 def glrlm(levels, n):
     rows = []
-    for dr, dc in STEPS:
+    for step in steps(levels.ndim):
         runs = []
-        for (row, column), level in np.ndenumerate(levels):
-            if level and level_at(levels, row - dr, column - dc) != level:
+        for place, level in np.ndenumerate(levels):
+            if level and level_at(levels, place, step, -1) != level:
                 length = 1
-                while level_at(levels, row + length * dr, column + length * dc) == level:
+                while level_at(levels, place, step, length) == level:
                     length += 1
                 runs.append((level, length))
         rows.append(_things(runs, np.count_nonzero(levels))[:16])
     return np.mean(rows, axis=0)
 
 
+def _zones(levels, n):
+    for level in range(1, n + 1):
+        labels, count = ndimage.label(levels == level, np.ones((3,) * levels.ndim))
+        yield from ((level, labels == label) for label in range(1, count + 1))
+
+
 def glszm(levels, n):
-    zones = [
-        (level, size)
-        for level in range(1, n + 1)
-        for size in np.bincount(ndimage.label(levels == level, np.ones((3, 3)))[0].ravel())[1:]
-    ]
+    zones = [(level, zone.sum()) for level, zone in _zones(levels, n)]
+    return _things(zones, np.count_nonzero(levels))[:16]
+
+
+def gldzm(levels, n):
+    levels = np.pad(levels, 1)
+    depth = ndimage.distance_transform_cdt(levels, "taxicab")
+    zones = [(level, depth[zone].min()) for level, zone in _zones(levels, n)]
     return _things(zones, np.count_nonzero(levels))[:16]
 
 

@@ -18,11 +18,17 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 SETTINGS = {
     "Resampler": {"size": (40, 50)},
     "DeepFeatures": {"model": "resnet18", "image_size": 32},
+    "LawsFilter": {"kernels": "L5E5", "by_slice": True, "energy_distance": 2},
+    "WaveletResponse": {"band": "LH", "by_slice": True},
+    "RieszFilter": {"order": (1, 0), "by_slice": True},
+    "ResegmentMask": {"max_deviations": 2},
 }
 BASES = (fl.Extractor, fl.ImageStep, fl.Filter, fl.Segmenter)
 CLASSES = [
     kind for name in fl.__all__ if inspect.isclass(kind := getattr(fl, name)) and kind not in BASES
 ]
+# MorphologyFeatures takes no 2D image; tests/test_radiomics.py checks it.
+CLASSES.remove(fl.MorphologyFeatures)
 EXTRACTORS = [kind for kind in CLASSES if issubclass(kind, fl.Extractor)]
 STEPS = [kind for kind in CLASSES if issubclass(kind, fl.ImageStep)]
 
@@ -50,7 +56,7 @@ def slices():
 
 def records(slices, convert=np.asarray):
     return [
-        fl.LungImage(convert(pixels), masks={"lung": lung}, annotations={"lung": lung})
+        fl.LungImage(convert(pixels), masks={"lung": lung}, annotations={"lung": lung}, spacing=2)
         for pixels, lung in slices
     ]
 
@@ -71,7 +77,7 @@ def assert_same(first, second):
 
 
 def test_all_are_found():
-    assert (len(EXTRACTORS), len(STEPS)) == (13, 18)
+    assert (len(EXTRACTORS), len(STEPS)) == (14, 27)
 
 
 @pytest.mark.parametrize("kind", STEPS + EXTRACTORS)

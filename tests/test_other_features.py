@@ -49,7 +49,7 @@ def test_lesion_share_of_the_lung():
     lung[:8], lesion[6:] = True, True
     image = fl.LungImage(np.zeros((10, 10)), masks={"lung": lung, "lesion": lesion})
     row = fl.ShapeFeatures("lesion").set_output(transform="pandas").fit_transform([image]).iloc[0]
-    assert (row["lesion_shape_area"], row["lesion_shape_lung_share"]) == (20, 0.25)
+    assert (row["lesion_shape_area"], row["lesion_shape_lung_share"]) == (40, 0.25)
 
 
 def test_gabor_bank_equals_plain_convolution():
@@ -99,7 +99,7 @@ def test_union_equals_scikit_learns_and_reads_once(phantoms, monkeypatch):
         fl.ShapeFeatures(memory=False),
     ]
     expected = make_union(*parts).fit_transform(images)
-    reads = count_calls(monkeypatch, ArraySource, "read")
+    reads = count_calls(monkeypatch, ArraySource, "open")
     union = fl.ExtractorUnion(list(zip("abc", parts, strict=True))).set_output(transform="pandas")
     table = union.fit_transform(images)
     np.testing.assert_array_equal(table, expected)

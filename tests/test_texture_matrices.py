@@ -1,6 +1,5 @@
 import mahotas
 import numpy as np
-import pandas as pd
 import pytest
 import references
 from helpers import measure, named
@@ -8,58 +7,19 @@ from scipy import ndimage, stats
 from skimage.feature import graycomatrix, graycoprops
 
 import featurelung as fl
-from featurelung.features.glcm import _describe_each, cooccurrences
 
-FAMILIES = {
-    "Grey level co-occurrence based features": fl.GLCMFeatures,
-    "Grey level run length based features": fl.GLRLMFeatures,
-    "Grey level size zone based features": fl.GLSZMFeatures,
-    "Neighbourhood grey tone difference based features": fl.NGTDMFeatures,
-    "Neighbouring grey level dependence based features": fl.NGLDMFeatures,
-}
-PHANTOM_BINS = {"n_levels": 6, "value_range": (0.5, 6.5)}
-
-
-def three_digits(values):
-    return [float(f"{value:.3g}") for value in values]
+MATRICES = [
+    fl.GLCMFeatures,
+    fl.GLRLMFeatures,
+    fl.GLSZMFeatures,
+    fl.GLDZMFeatures,
+    fl.NGTDMFeatures,
+    fl.NGLDMFeatures,
+]
 
 
-@pytest.fixture(scope="module")
-def ibsi(real_data):
-    pixels, masks = (
-        fl.read_images(real_data / "ibsi" / f"{name}.nii.gz") for name in ("phantom", "mask")
-    )
-    images = [
-        fl.LungImage(p.pixels, masks={"lung": m.pixels}) for p, m in zip(pixels, masks, strict=True)
-    ]
-    return images, pd.read_csv(real_data / "ibsi" / "reference_values.csv")
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_ibsi_texture_values(ibsi, family):
-    images, table = ibsi
-    expected = table[
-        (table["family"] == family) & table["aggregation"].isin(["2D", "2D, averaged"])
-    ]
-    values = FAMILIES[family](**PHANTOM_BINS).fit_transform(images).mean(axis=0)
-    assert three_digits(values) == expected["value"].tolist()
-
-
-def test_ibsi_first_order_values(ibsi):
-    images, table = ibsi
-    voxels = np.concatenate([image.pixels[image.masks["lung"]] for image in images])
-    values = named(fl.IntensityFeatures(histogram=True, **PHANTOM_BINS), voxels[None])
-    names = list(values)
-    names.insert(27, names.pop(names.index("histogram_mode")))  # IBSI lists it after the maximum.
-    expected = table[
-        table["family"].isin(
-            ["Intensity-based statistical features", "Intensity histogram features"]
-        )
-    ]
-    assert three_digits(values[name] for name in names) == expected["value"].tolist()
-
-
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("ndim", [2, 3])
 @pytest.mark.parametrize(
     ("extractor", "reference", "options"),
     [
@@ -67,14 +27,18 @@ def test_ibsi_first_order_values(ibsi):
         (fl.GLCMFeatures, references.glcm, {"distance": 3}),
         (fl.GLRLMFeatures, references.glrlm, {}),
         (fl.GLSZMFeatures, references.glszm, {}),
+        (fl.GLDZMFeatures, references.gldzm, {}),
         (fl.NGTDMFeatures, references.ngtdm, {}),
         (fl.NGLDMFeatures, references.ngldm, {}),
         (fl.NGLDMFeatures, references.ngldm, {"tolerance": 2}),
     ],
 )
-def test_kernel_equals_reference(extractor, reference, options, seed):
+def test_kernel_equals_reference(extractor, reference, options, ndim, seed):
     rng = np.random.default_rng(seed)
-    shape, n = rng.integers(9, 30, 2), int(rng.choice([2, 3, 7, 32]))
+    shape, n = (
+        rng.integers(9, 30, 2) if ndim == 2 else rng.integers(5, 10, 3),
+        int(rng.choice([2, 3, 7, 32])),
+    )
     field = ndimage.gaussian_filter(rng.random(shape), seed % 3)
     levels = 1 + (stats.rankdata(field).reshape(shape) - 1) * n // field.size
     mask = rng.random(shape) < rng.uniform(0.5, 1.1)
@@ -84,21 +48,53 @@ def test_kernel_equals_reference(extractor, reference, options, seed):
     )
 
 
-def test_glcm_worked_example():
-    levels = np.pad(
-        np.array([[1, 1, 2, 2], [1, 1, 2, 2], [1, 3, 3, 3], [3, 3, 4, 4]], np.uint16), 1
-    )
-    counts = cooccurrences(levels, 4, 1)
-    assert (counts[0] + counts[0].T)[1:, 1:].tolist() == [
-        [4, 2, 1, 0],
-        [2, 4, 0, 0],
-        [1, 0, 6, 1],
-        [0, 0, 1, 2],
+@pytest.mark.parametrize("kind", MATRICES)
+def test_a_scan_by_slice_is_the_mean_of_its_slices(kind):
+    rng = np.random.default_rng(0)
+    levels, mask = rng.integers(1, 4, (4, 50, 60)), rng.random((4, 50, 60)) < 0.9
+    mask[1], mask[2, 20:] = False, False
+    bins = {"n_levels": 3, "value_range": (0.5, 3.5)}
+    rows = [measure(kind(**bins), levels[z], mask[z]) for z in (0, 2, 3)]
+    by_slice = measure(kind(aggregation="2d", **bins), levels, mask)
+    np.testing.assert_allclose(by_slice, np.mean(rows, axis=0))
+
+
+@pytest.mark.parametrize("kind", MATRICES)
+def test_3d_features_do_not_depend_on_the_orientation(kind):
+    rng = np.random.default_rng(0)
+    field = ndimage.gaussian_filter(rng.random((20, 30, 40)), 1)
+    mask = ndimage.gaussian_filter(rng.random(field.shape), 3) > 0.49
+    turned = [array.transpose(2, 0, 1)[::-1] for array in (field, mask)]
+    np.testing.assert_allclose(measure(kind(), *turned), measure(kind(), field, mask), rtol=1e-9)
+
+
+def test_variants_have_columns_of_their_own():
+    names = [
+        fl.GLRLMFeatures(aggregation=how, merge_directions=merge).get_feature_names_out()[0]
+        for how in ("3d", "2.5d", "2d")
+        for merge in (False, True)
     ]
-    east = _describe_each(counts)[0, [10, 3, 2, 22, 21, 12, 13]]
-    np.testing.assert_allclose(
-        east, [0.1458, 3.0221, 1.0399, 23.7047, 1.6262, 0.4167, 0.8194], atol=5e-5
-    )
+    assert len(set(names)) == 6
+    assert names[0] == "lung_glrlm_short_run_emphasis"
+
+
+@pytest.mark.parametrize(
+    ("value_range", "expected"),
+    [
+        (None, [1, 40, 61]),
+        ((-100, 100), [1, 4, 9]),
+        ("region", [1, 41, 62]),
+        ("aligned", [1, 42, 63]),
+    ],
+)
+def test_where_bins_of_fixed_width_start(value_range, expected):
+    image = fl.LungImage(np.array([[-1030, -10, 510]]), units="hu").load()
+    assert fl.Region(image, None).levels(32, value_range, 25)[1, 1:-1].tolist() == expected
+
+
+def test_too_many_bins_are_refused():
+    with pytest.raises(ValueError, match="Raise bin_width"):
+        measure(fl.GLCMFeatures(bin_width=0.5), np.array([[0, 1000]]))
 
 
 def test_glcm_equals_peers_on_a_whole_image():

@@ -9,9 +9,10 @@ import numpy as np
 from featurelung._estimator import N_JOBS, SEQUENCE, integer, one_of, parameters, real
 from featurelung.classifiers.neural import NeuralClassifier
 from featurelung.execution.parallel import map_images
+from featurelung.image.bins import ValueRange
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import as_images, patients_of
-from featurelung.image.region import Region, ValueRange
+from featurelung.image.region import Region
 from featurelung.image.steps import ImageEstimator
 from featurelung.image.units import check_units, common_units
 from featurelung.io.errors import blaming

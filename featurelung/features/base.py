@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import field
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,7 +21,8 @@ from featurelung.execution.parallel import map_batches
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage, as_images, indexed_like
 from featurelung.image.region import Region
-from featurelung.image.steps import ImageEstimator, fingerprint
+from featurelung.image.responses import column_prefix, response_units
+from featurelung.image.steps import ImageEstimator, ImageStep, fingerprint
 from featurelung.image.units import check_ndim, check_units, common_units
 from featurelung.io.errors import blaming, listing
 
@@ -79,6 +81,8 @@ class Extractor(TransformerMixin, ImageEstimator):
     _works_in_3d: ClassVar[bool] = False
     # Whether zeros are the true measures of an empty region.
     _is_size: ClassVar[bool] = False
+    # Whether it measures the region as it was before `ResegmentMask`, and no response map.
+    _measures_shape: ClassVar[bool] = False
     _parameter_constraints = {
         "region": [str, None],
         "on_empty": [one_of("auto", "zeros", "nan", "error")],
@@ -91,9 +95,7 @@ class Extractor(TransformerMixin, ImageEstimator):
         """Check the parameters, and record the images' units and dimension."""
         self._check_parameters()
         images = as_images(X)
-        self.units_ = common_units(images, type(self).__name__)
-        self.ndim_ = images[0].ndim
-        return self
+        return self._fit_like(common_units(images, type(self).__name__), images[0].ndim)
 
     def transform(self, X: Any) -> np.ndarray:
         """Return one row for each image."""
@@ -105,12 +107,23 @@ class Extractor(TransformerMixin, ImageEstimator):
         return self.fit(images, y).transform(indexed_like(X, images))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Return the column names, which depend on the parameters alone."""
+        """Return the column names. Once fitted on a response map, they start with its name."""
         self._check_parameters()
         family = type(self).__name__.removesuffix("Features").lower()
-        return np.array(
-            [f"{self.region or 'image'}_{family}_{name}" for name in self._names()], dtype=object
-        )
+        prefix = f"{column_prefix(getattr(self, 'units_', ''))}{self.region or 'image'}_{family}_"
+        return np.array([prefix + name for name in self._names()], dtype=object)
+
+    def _fit_like(self, units: str, ndim: int) -> Self:
+        self.units_, self.ndim_ = units, ndim
+        return self
+
+    def _for_response(self, name: str) -> Self | None:
+        """Return a copy that measures a response map, or `None` if it would add nothing."""
+        if self._measures_shape:
+            return None
+        twin = copy.copy(self)
+        twin.units_ = response_units(name, getattr(self, "units_", ""))
+        return twin
 
     def _names(self) -> Sequence[str]:
         """Return a short name for each number."""
@@ -141,11 +154,19 @@ class Extractor(TransformerMixin, ImageEstimator):
 
 
 def extract(
-    extractors: Sequence[Extractor], X: Any, n_jobs: int | None, verbose: bool
+    extractors: Sequence[Extractor],
+    X: Any,
+    n_jobs: int | None,
+    verbose: bool,
+    maps: Sequence[ImageStep | None] | None = None,
 ) -> np.ndarray:
-    """Return the extractors' rows side by side, reading and segmenting each image once."""
+    """Return the extractors' rows side by side, reading and segmenting each image once.
+
+    `maps` holds, for each extractor, a last step of its own or `None`.
+    """
     images = as_images(X)
-    blocks = [_Columns(extractor) for extractor in extractors]
+    maps = maps or [None] * len(extractors)
+    blocks = [_Columns(*pair) for pair in zip(extractors, maps, strict=True)]
     table = np.empty((len(images), sum(block.width for block in blocks)))
     for position, row in map_batches(
         partial(_rows, blocks),
@@ -166,9 +187,9 @@ _Regions = dict[tuple[LoadedImage, str | None], Region]
 class _Columns:
     """One extractor's share of the table."""
 
-    def __init__(self, extractor: Extractor) -> None:
+    def __init__(self, extractor: Extractor, response: ImageStep | None) -> None:
         check_is_fitted(extractor, "units_")
-        self.extractor = extractor
+        self.extractor, self.response = extractor, response
         self.step = type(extractor).__name__
         self.width = len(extractor.get_feature_names_out())
         self.fingerprint = fingerprint(extractor) if extractor.memory else None
@@ -194,6 +215,8 @@ class _Columns:
                 extractor._check_image(image)
                 key = image, extractor.region
                 region = regions.get(key) or regions.setdefault(key, Region(*key))
+                if extractor._measures_shape:
+                    region = region.untrimmed
                 if region.mask.size:
                     found[row] = region
                 elif extractor.on_empty == "error":
@@ -237,8 +260,10 @@ def _warn_of_gaps(table: np.ndarray, blocks: list[_Columns], images: list[LungIm
 
 
 def _rows(blocks: list[_Columns], images: list[LoadedImage]) -> list[np.ndarray]:
-    regions: _Regions = {}
-    return [
-        np.concatenate(parts)
-        for parts in zip(*(block.rows(images, regions) for block in blocks), strict=True)
-    ]
+    parts = []
+    # One map at a time, so that a bank takes no more memory than one of its maps.
+    for response, group in groupby(blocks, lambda block: block.response):
+        regions: _Regions = {}
+        mapped = [response._apply(image) for image in images] if response else images
+        parts += [block.rows(mapped, regions) for block in group]
+    return [np.concatenate(row) for row in zip(*parts, strict=True)]

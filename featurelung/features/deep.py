@@ -8,7 +8,8 @@ import numpy as np
 
 from featurelung._estimator import SEQUENCE, integer, parameters, require
 from featurelung.features.base import Extractor
-from featurelung.image.region import Region, ValueRange
+from featurelung.image.bins import ValueRange
+from featurelung.image.region import Region
 from featurelung.networks import runtime
 
 _SHORT_NAMES = {

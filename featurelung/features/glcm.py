@@ -8,8 +8,8 @@ import numpy as np
 
 from featurelung._estimator import SEQUENCE, integer, one_of, parameters
 from featurelung._jit import kernel
-from featurelung.features.levels import LevelExtractor
 from featurelung.features.matrices import entropy
+from featurelung.features.texture import Block, DirectionalExtractor, Offsets, offsets_in
 from featurelung.image.region import Region
 
 FEATURES = (
@@ -56,11 +56,12 @@ _OVER_DIRECTIONS = {
 
 
 @parameters
-class GLCMFeatures(LevelExtractor):
+class GLCMFeatures(DirectionalExtractor):
     """IBSI's co-occurrence features, from symmetric pairs that lie wholly inside the mask.
 
-    The directions are 0, 45, 90 and 135 degrees. One without pairs is left out, and a region
-    without any gives zeros. See `LevelExtractor` and `Extractor` for the shared parameters.
+    A slice has 4 directions and a volume 13. One without pairs is left out, and a region without
+    any gives zeros. See `DirectionalExtractor` for `merge_directions`, `TextureExtractor` for
+    `aggregation`, `LevelExtractor` for the bins, and `Extractor` for the rest.
 
     Parameters
     ----------
@@ -70,6 +71,19 @@ class GLCMFeatures(LevelExtractor):
         How the directions are combined. By default the mean, and all three for "amin".
     distance : int
         The step between a pair, along each axis that the direction moves in.
+
+    References
+    ----------
+    Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.
+
+    Examples
+    --------
+    In stripes one pixel wide, three of the four directions cross from one level to the other:
+
+    >>> import numpy as np, featurelung as fl
+    >>> stripes = np.tile([0, 1], (4, 2))
+    >>> fl.GLCMFeatures(None, n_levels=2, features=["contrast"]).fit_transform([stripes])
+    array([[0.75]])
     """
 
     features: str | Sequence[str] = "ibsi"
@@ -93,7 +107,7 @@ class GLCMFeatures(LevelExtractor):
             return _AMIN, self.statistics or tuple(_OVER_DIRECTIONS)
         return FEATURES if self.features == "ibsi" else self.features, self.statistics or ("mean",)
 
-    def _names(self) -> list[str]:
+    def _features(self) -> list[str]:
         features, statistics = self._chosen()
         step = f"d{self.distance}_" if self.distance > 1 else ""
         return [
@@ -104,82 +118,74 @@ class GLCMFeatures(LevelExtractor):
 
     def _measure(self, region: Region) -> np.ndarray:
         features, statistics = self._chosen()
-        values = _describe_each(cooccurrences(self._levels(region), self.n_levels, self.distance))
+        values = self._rows(region)
+        if not len(values):
+            return np.zeros(len(features) * len(statistics))
         if features is not FEATURES:
             values = values[:, [FEATURES.index(name) for name in features]]
         return np.array([_OVER_DIRECTIONS[name](values) for name in statistics]).T
 
+    def _describe(self, block: Block, region: Region) -> np.ndarray:
+        counts = self._merged(cooccurrences(block, self.distance))
+        rows = np.empty((len(counts), len(FEATURES)))
+        return rows[: _describe_each(counts, rows)]
 
-@kernel
-def cooccurrences(levels: np.ndarray, n_levels: int, distance: int) -> np.ndarray:
-    """Count pairs towards the east, north-east, north and north-west; level 0 is outside."""
-    height, width = levels.shape
-    side = np.uint64(n_levels + 1)
-    counts = np.zeros((4, n_levels + 1, n_levels + 1), np.int32)
-    east, north_east, north, north_west = (
-        counts[0].ravel(),
-        counts[1].ravel(),
-        counts[2].ravel(),
-        counts[3].ravel(),
-    )
-    reach = min(distance, max(height, width))
+
+def cooccurrences(block: Block, distance: int) -> np.ndarray:
+    """Count the pairs of levels in each direction, one way round; level 0 is outside."""
+    levels, reach = block.levels, min(distance, max(block.levels.shape))
     if reach > 1:
-        framed = np.zeros((height + reach, width + 2 * reach), np.uint16)
-        for row in range(height):
-            for x in range(width):
-                framed[reach + row, reach + x] = levels[row, x]
-        levels = framed
-    for row in range(reach, len(levels)):
-        here, right = levels[row, reach:], levels[row, 2 * reach :]
-        left_above, above, right_above = (
-            levels[row - reach],
-            levels[row - reach, reach:],
-            levels[row - reach, 2 * reach :],
-        )
-        for x in range(len(right)):
-            if here[x]:
-                start = here[x] * side
-                east[start + right[x]] += 1
-                north_east[start + right_above[x]] += 1
-                north[start + above[x]] += 1
-                north_west[start + left_above[x]] += 1
+        levels = np.pad(levels, [(0, 0)] * (levels.ndim - block.ndim) + [(reach, 0)] * block.ndim)
+    offsets = offsets_in(levels.shape[-block.ndim :], reach)
+    counts = np.zeros((len(offsets), block.n_levels + 1, block.n_levels + 1), np.int64)
+    _count_pairs(levels.ravel(), offsets, counts)
     return counts
 
 
 @kernel
-def _describe_each(counts: np.ndarray) -> np.ndarray:
-    """Return a row of features for each direction that has pairs, or one row of zeros."""
-    n_levels = counts.shape[1] - 1
-    values = np.zeros((len(counts), len(FEATURES)))
-    n_found = 0
-    for pairs in counts:
-        total = 2 * pairs[1:, 1:].sum()
-        if total:
-            joint = np.empty((n_levels, n_levels))
-            for i in range(n_levels):
-                for j in range(n_levels):
-                    joint[i, j] = (pairs[i + 1, j + 1] + pairs[j + 1, i + 1]) / total
-            for column, value in enumerate(_describe(joint)):
-                values[n_found, column] = value
-            n_found += 1
-    return values[: max(n_found, 1)]
+def _count_pairs(flat: np.ndarray, offsets: Offsets, counts: np.ndarray) -> None:
+    for place in range(offsets[-1], len(flat)):
+        level = flat[np.uint64(place)]
+        if level:
+            for direction in range(len(offsets)):
+                counts[direction, level, flat[np.uint64(place - offsets[direction])]] += 1
 
 
 @kernel
-def _describe(joint: np.ndarray) -> tuple[float, ...]:
-    """Return FEATURES for a symmetric matrix of probabilities, whose first level is 1."""
-    n = len(joint)
+def _describe_each(counts: np.ndarray, rows: np.ndarray) -> int:
+    """Fill a row with FEATURES for each direction that has pairs, and return how many have."""
+    n_found = 0
+    for direction in range(len(counts)):
+        total = 0
+        for i in range(1, counts.shape[1]):
+            for j in range(1, counts.shape[1]):
+                total += 2 * counts[direction, i, j]
+        if total:
+            for column, value in enumerate(_describe_pairs(counts[direction], total)):
+                rows[n_found, column] = value
+            n_found += 1
+    return n_found
+
+
+@kernel
+def _describe_pairs(pairs: np.ndarray, total: int) -> tuple[float, ...]:
+    """Return FEATURES for pairs that were counted one way round, `total` both ways."""
+    n = len(pairs) - 1
     marginal, differences, sums = np.zeros(n + 1), np.zeros(n), np.zeros(2 * n + 1)
-    maximum = energy = autocorrelation = 0.0
+    maximum = energy = autocorrelation = joint_entropy = 0.0
     for i in range(1, n + 1):
-        for j in range(1, n + 1):
-            p = joint[i - 1, j - 1]
-            marginal[i] += p
-            differences[abs(i - j)] += p
-            sums[i + j] += p
-            maximum = max(maximum, p)
-            energy += p * p
-            autocorrelation += i * j * p
+        for j in range(i, n + 1):
+            p = (pairs[i, j] + pairs[j, i]) / total
+            if p:
+                both_halves = p if i == j else 2 * p
+                marginal[i] += p
+                marginal[j] += both_halves - p
+                differences[j - i] += both_halves
+                sums[i + j] += both_halves
+                maximum = max(maximum, p)
+                energy += both_halves * p
+                autocorrelation += both_halves * i * j
+                joint_entropy -= both_halves * np.log2(p)
     inverse = inverse_normalised = moment = moment_normalised = inverse_variance = 0.0
     for k, p in enumerate(differences):
         inverse += p / (1 + k)
@@ -191,7 +197,7 @@ def _describe(joint: np.ndarray) -> tuple[float, ...]:
     dissimilarity, difference_variance, _, _ = _moments(differences)
     sum_mean, tendency, shade, prominence = _moments(sums)
     contrast = difference_variance + dissimilarity**2
-    joint_entropy, marginal_entropy = entropy(joint.ravel()), entropy(marginal)
+    marginal_entropy = entropy(marginal)
     information = 2 * marginal_entropy - joint_entropy
     information = information if information > 1e-12 else 0.0
     return (

@@ -2,32 +2,25 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any, Self
+
 import numpy as np
 
-from featurelung._estimator import parameters
+from featurelung._estimator import POSITIVE, integer, parameters
 from featurelung.features.levels import LevelExtractor
 from featurelung.features.matrices import entropy
+from featurelung.features.peaks import intensity_peaks
+from featurelung.features.statistics import STATISTICS, count_below, percentile, statistics
+from featurelung.features.volume_histogram import (
+    IVH_FEATURES,
+    describe_ivh,
+    steps_of_number,
+    steps_of_width,
+)
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.region import Region
 
-_STATISTICS = (
-    "mean",
-    "variance",
-    "skewness",
-    "kurtosis",
-    "median",
-    "minimum",
-    "percentile_10",
-    "percentile_90",
-    "maximum",
-    "interquartile_range",
-    "range",
-    "mean_absolute_deviation",
-    "robust_mean_absolute_deviation",
-    "median_absolute_deviation",
-    "coefficient_of_variation",
-    "quartile_coefficient_of_dispersion",
-)
 _SHAPE_OF_HISTOGRAM = (
     "mode",
     "entropy",
@@ -37,39 +30,79 @@ _SHAPE_OF_HISTOGRAM = (
     "minimum_gradient",
     "minimum_gradient_level",
 )
-_DENSITOMETRY = ("share_below_minus_950", "percentile_15", "share_minus_600_to_minus_250")
+_OPTIONAL = {
+    "histogram": [f"histogram_{name}" for name in STATISTICS + _SHAPE_OF_HISTOGRAM],
+    "densitometry": ["share_below_minus_950", "percentile_15", "share_minus_600_to_minus_250"],
+    "peaks": ["local_peak", "global_peak"],
+    "ivh": [f"ivh_{name}" for name in IVH_FEATURES],
+}
 
 
 @parameters
 class IntensityFeatures(LevelExtractor):
-    """IBSI's 18 statistics of the values inside the mask.
+    """IBSI's 18 statistics of the values inside the mask, and more of first order on request.
+
+    See `LevelExtractor` for the bins, and `Extractor` for the other shared parameters.
 
     Parameters
     ----------
     histogram : bool
-        Add IBSI's 23 features of the binned values. Only they use `n_levels` and `value_range`.
+        Add IBSI's 23 features of the binned values. Only they use `n_levels`, `bin_width` and
+        `value_range`.
     densitometry : bool
         Add the share below -950 HU, the 15th percentile, and the share from -600 to -250 HU.
         These need measured HU; grey images and estimated HU are refused.
+    peaks : bool
+        Add the mean of a ball of 1 cm³ around the brightest voxel, and the highest such mean around
+        any voxel. The ball reaches 6.2 mm beyond the mask, so these need the spacing.
+    ivh : bool
+        Add 7 features of the intensity-volume histogram. By default it runs over whole HU, in the
+        range that `ResegmentMask` kept or else the region's own, and otherwise over 1000 bins.
+    ivh_bin_width : float, optional
+        Give the intensity-volume histogram bins of this width instead.
+    ivh_n_levels : int, optional
+        Or this many bins over the region's own range. Intensities are then the bins' numbers.
+
+    References
+    ----------
+    Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.
+
+    Examples
+    --------
+    >>> import numpy as np, featurelung as fl
+    >>> first_order = fl.IntensityFeatures(None).set_output(transform="pandas")
+    >>> first_order.fit_transform([np.array([[1, 2], [3, 6]])]).iloc[0, :2].to_dict()
+    {'image_intensity_mean': 3.0, 'image_intensity_variance': 3.5}
     """
 
     histogram: bool = False
     densitometry: bool = False
+    peaks: bool = False
+    ivh: bool = False
+    ivh_bin_width: float | None = None
+    ivh_n_levels: int | None = None
 
+    _parameter_constraints = {
+        **{option: ["boolean"] for option in _OPTIONAL},
+        "ivh_bin_width": [POSITIVE, None],
+        "ivh_n_levels": [integer(2), None],
+    }
     _works_in_3d = True
-    _parameter_constraints = {"histogram": ["boolean"], "densitometry": ["boolean"]}
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.ivh_bin_width and self.ivh_n_levels:
+            raise ValueError("IntensityFeatures takes ivh_bin_width or ivh_n_levels, not both.")
 
     def _names(self) -> list[str]:
-        binned = [
-            f"histogram_{name}" for name in _STATISTICS + _SHAPE_OF_HISTOGRAM if self.histogram
+        added = [
+            name for option, names in _OPTIONAL.items() if getattr(self, option) for name in names
         ]
-        return [
-            *_STATISTICS,
-            "energy",
-            "root_mean_square",
-            *binned,
-            *(_DENSITOMETRY if self.densitometry else ()),
-        ]
+        return [*STATISTICS, "energy", "root_mean_square", *added]
+
+    def _for_response(self, name: str) -> Self | None:
+        twin = super()._for_response(name)
+        return twin and twin.set_params(densitometry=False, ivh_bin_width=None)
 
     def _check_image(self, image: LoadedImage) -> None:
         super()._check_image(image)
@@ -81,57 +114,34 @@ class IntensityFeatures(LevelExtractor):
             )
 
     def _measure(self, region: Region) -> list[float]:
-        values = np.sort(region.values)
-        energy = np.square(values).sum()
-        row = [*_statistics(values), energy, np.sqrt(energy / len(values))]
+        ordered = np.sort(region.voxels)
+        row, n = statistics(ordered), len(ordered)
+        mean_square = row[0] ** 2 + row[1]
+        row += [n * mean_square, math.sqrt(mean_square)]
         if self.histogram:
-            counts = np.bincount(self._levels(region).ravel(), minlength=self.n_levels + 1)[1:]
-            shares, gradient = counts / len(values), np.gradient(counts)
-            row += _statistics(np.repeat(np.arange(1.0, self.n_levels + 1), counts))
-            row += [counts.argmax() + 1, entropy(shares), np.square(shares).sum()]
-            row += [gradient.max(), gradient.argmax() + 1, gradient.min(), gradient.argmin() + 1]
+            row += self._histogram(region, ordered)
         if self.densitometry:
-            row += [
-                np.mean(values < -950),
-                _percentile(values, 15),
-                np.mean((values >= -600) & (values <= -250)),
-            ]
+            n_hazy = count_below(ordered, math.nextafter(-250, 0)) - count_below(ordered, -600.0)
+            row += [count_below(ordered, -950.0) / n, percentile(ordered, 15), n_hazy / n]
+        if self.peaks:
+            row += intensity_peaks(region)
+        if self.ivh:
+            row += describe_ivh(ordered, *self._ivh_steps(region))
         return row
 
+    def _histogram(self, region: Region, ordered: np.ndarray) -> list[Any]:
+        bins = self._bins(region)
+        levels = bins.levels_of(ordered)
+        counts = np.diff(np.searchsorted(levels, np.arange(1, bins.n_levels + 2, dtype=np.uint16)))
+        shares = counts / len(levels)
+        gradient = np.gradient(counts) if len(counts) > 1 else np.zeros(1)
+        return [
+            *statistics(levels.astype(np.float32)),
+            *(counts.argmax() + 1, entropy(shares), shares @ shares),
+            *(gradient.max(), gradient.argmax() + 1, gradient.min(), gradient.argmin() + 1),
+        ]
 
-def _statistics(ordered: np.ndarray) -> list[float]:
-    low, high = ordered[0], ordered[-1]
-    p10, p25, median, p75, p90 = (_percentile(ordered, p) for p in (10, 25, 50, 75, 90))
-    mean = ordered.mean() if high > low else low
-    deviations = ordered - mean
-    squares = deviations * deviations
-    variance = squares.mean()
-    central = ordered[np.searchsorted(ordered, p10) : np.searchsorted(ordered, p90, "right")]
-    return [
-        mean,
-        variance,
-        _ratio((squares * deviations).mean(), variance**1.5),
-        _ratio((squares * squares).mean() - 3 * variance**2, variance**2),
-        median,
-        low,
-        p10,
-        p90,
-        high,
-        p75 - p25,
-        high - low,
-        np.abs(deviations).mean(),
-        np.abs(central - central.mean()).mean() if len(central) else 0.0,
-        np.abs(ordered - median).mean(),
-        _ratio(variance**0.5, mean),
-        _ratio(p75 - p25, p75 + p25),
-    ]
-
-
-def _percentile(ordered: np.ndarray, percent: float) -> float:
-    index, fraction = divmod(percent * (len(ordered) - 1), 100)
-    below = ordered[int(index)]
-    return below + (ordered[int(index) + 1] - below) * fraction / 100 if fraction else below
-
-
-def _ratio(numerator: float, denominator: float) -> float:
-    return numerator / denominator if denominator else 0.0
+    def _ivh_steps(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
+        if self.ivh_n_levels or not (self.ivh_bin_width or region.image.units == "hu"):
+            return steps_of_number(*region.extremes, self.ivh_n_levels or 1000)
+        return steps_of_width(*region.kept_range(*region.extremes), self.ivh_bin_width)

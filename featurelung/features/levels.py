@@ -1,12 +1,15 @@
-"""The base class of the extractors that work on binned grey levels."""
+"""The base class of extractors that put values into bins."""
 
 from __future__ import annotations
 
+from typing import Self
+
 import numpy as np
 
-from featurelung._estimator import SEQUENCE, integer, parameters
+from featurelung._estimator import POSITIVE, SEQUENCE, integer, one_of, parameters
 from featurelung.features.base import Extractor
-from featurelung.image.region import Region, ValueRange
+from featurelung.image.bins import MAX_LEVELS, Bins, ValueRange
+from featurelung.image.region import Region
 
 
 @parameters
@@ -17,19 +20,41 @@ class LevelExtractor(Extractor):
     ----------
     n_levels : int
         The number of equal bins.
-    value_range : (low, high), optional
-        What the bins span; values beyond it fall into the outer bins. By default -1000 to 400
-        for HU, and each region's own range for grey images.
+    bin_width : float, optional
+        Use bins of this width instead, from the lower end of `value_range` up to the region's
+        highest value.
+    value_range : (low, high), "region" or "aligned", optional
+        What the bins span; values beyond it fall into the outer bins. "region" is each region's
+        own range, as in IBSI's fixed bin number. "aligned" also starts bins of fixed width at a
+        multiple of it, as PyRadiomics does. By default it is "region" for grey images and response
+        maps. For HU it is the range that `ResegmentMask` kept, or else -1000 to 400, with no upper
+        end for `bin_width`.
     """
 
     n_levels: int = 32
-    value_range: ValueRange = None
+    bin_width: float | None = None
+    value_range: ValueRange | str = None
 
-    _parameter_constraints = {"n_levels": [integer(2, 1024)], "value_range": [*SEQUENCE, None]}
+    _parameter_constraints = {
+        "n_levels": [integer(2, MAX_LEVELS)],
+        "bin_width": [POSITIVE, None],
+        "value_range": [*SEQUENCE, one_of("region", "aligned"), None],
+    }
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        self._check_range("value_range")
+        if not isinstance(self.value_range, str):
+            self._check_range("value_range")
+
+    def _for_response(self, name: str) -> Self | None:
+        twin = super()._for_response(name)
+        if twin is not None and not isinstance(self.value_range, str):
+            # These are in the image's units, which a map does not have.
+            twin.value_range = twin.bin_width = None
+        return twin
+
+    def _bins(self, region: Region) -> Bins:
+        return region.bins(self.n_levels, self.value_range, self.bin_width)
 
     def _levels(self, region: Region) -> np.ndarray:
-        return region.levels(self.n_levels, self.value_range)
+        return region.levels(self.n_levels, self.value_range, self.bin_width)

@@ -1,7 +1,7 @@
 """Formulas that the texture families share.
 
-Run lengths, zone sizes and dependence counts all give a matrix of grey level by size, and IBSI
-derives the same features from each.
+Run lengths, zone sizes, zone distances and dependence counts all give a matrix of grey level by
+size, and IBSI derives the same features from each.
 """
 
 from __future__ import annotations
@@ -9,21 +9,6 @@ from __future__ import annotations
 import numpy as np
 
 from featurelung._jit import kernel
-
-
-@kernel
-def neighbours(above: np.ndarray, here: np.ndarray, below: np.ndarray, x: int) -> tuple[int, ...]:
-    """Return the eight levels around `here[x + 1]`."""
-    return (
-        above[x],
-        above[x + 1],
-        above[x + 2],
-        here[x],
-        here[x + 2],
-        below[x],
-        below[x + 1],
-        below[x + 2],
-    )
 
 
 def size_feature_names(small: str, large: str, unit: str, size: str) -> list[str]:
@@ -49,29 +34,48 @@ def size_feature_names(small: str, large: str, unit: str, size: str) -> list[str
     ]
 
 
+def size_features(counts: np.ndarray, sizes: np.ndarray, n_voxels: int) -> np.ndarray:
+    """Return a row for each matrix `counts[k]`, whose last value is the energy.
+
+    `counts[k, i, j]` things have the level `i + 1` and the size `sizes[j]`.
+    """
+    rows = np.zeros((len(counts), 17))
+    _fill_size_features(np.ascontiguousarray(counts), sizes, int(n_voxels), rows)
+    return rows
+
+
 @kernel
-def size_features(counts: np.ndarray, sizes: np.ndarray, n_pixels: int) -> np.ndarray:
-    """Describe `counts[i, j]` things of level `i + 1` and size `sizes[j]`; the energy is last."""
-    total = counts.sum()
-    values = np.zeros(17)
-    by_level, by_size = np.zeros(len(counts)), np.zeros(len(sizes))
-    for row in range(len(counts)):
-        for column in range(len(sizes)):
-            if counts[row, column]:
-                p = counts[row, column] / total
-                i2, j2 = float(row + 1) ** 2, float(sizes[column]) ** 2
-                for index, weight in enumerate(
-                    (1 / j2, j2, 1 / i2, i2, 1 / (i2 * j2), i2 / j2, j2 / i2, i2 * j2)
-                ):
-                    values[index] += p * weight
-                by_level[row] += p
-                by_size[column] += p
-                values[15] -= p * np.log2(p)
-                values[16] += p * p
-    values[9], values[13] = _uniformity_and_variance(by_level, np.arange(1, len(counts) + 1))
-    values[11], values[14] = _uniformity_and_variance(by_size, sizes)
-    values[8], values[10], values[12] = values[9] * total, values[11] * total, total / n_pixels
-    return values
+def _fill_size_features(
+    counts: np.ndarray, sizes: np.ndarray, n_voxels: int, rows: np.ndarray
+) -> None:
+    n_matrices, n_levels, n_sizes = counts.shape
+    for k in range(n_matrices):
+        total = level_sum = size_sum = 0
+        by_level, by_size, row = np.zeros(n_levels), np.zeros(n_sizes), rows[k]
+        for i in range(n_levels):
+            for j in range(n_sizes):
+                total += counts[k, i, j]
+                level_sum += counts[k, i, j] * (i + 1)
+                size_sum += counts[k, i, j] * sizes[j]
+        for i in range(n_levels):
+            for j in range(n_sizes):
+                if counts[k, i, j]:
+                    p = counts[k, i, j] / total
+                    i2, j2 = float(i + 1) ** 2, float(sizes[j]) ** 2
+                    weights = 1 / j2, j2, 1 / i2, i2, 1 / (i2 * j2), i2 / j2, j2 / i2, i2 * j2
+                    for column in range(8):
+                        row[column] += p * weights[column]
+                    by_level[i] += p
+                    by_size[j] += p
+                    row[15] -= p * np.log2(p)
+                    row[16] += p * p
+        for i in range(n_levels):
+            row[9] += by_level[i] ** 2
+            row[13] += by_level[i] * (i + 1 - level_sum / total) ** 2
+        for j in range(n_sizes):
+            row[11] += by_size[j] ** 2
+            row[14] += by_size[j] * (sizes[j] - size_sum / total) ** 2
+        row[8], row[10], row[12] = row[9] * total, row[11] * total, total / n_voxels
 
 
 @kernel
@@ -82,14 +86,3 @@ def entropy(distribution: np.ndarray) -> float:
         if p > 0:
             bits -= p * np.log2(p)
     return bits
-
-
-@kernel
-def _uniformity_and_variance(distribution: np.ndarray, values: np.ndarray) -> tuple[float, float]:
-    mean = uniformity = variance = 0.0
-    for k, p in enumerate(distribution):
-        mean += p * values[k]
-        uniformity += p * p
-    for k, p in enumerate(distribution):
-        variance += p * (values[k] - mean) ** 2
-    return uniformity, variance

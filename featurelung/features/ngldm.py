@@ -6,48 +6,70 @@ import numpy as np
 
 from featurelung._estimator import integer, parameters
 from featurelung._jit import kernel
-from featurelung.features.levels import LevelExtractor
-from featurelung.features.matrices import neighbours, size_feature_names, size_features
+from featurelung.features.matrices import size_feature_names, size_features
+from featurelung.features.texture import WINDOW, Block, Offsets, TextureExtractor
 from featurelung.image.region import Region
 
 
 @parameters
-class NGLDMFeatures(LevelExtractor):
-    """IBSI's 17 features of how many of its eight neighbours each pixel resembles.
+class NGLDMFeatures(TextureExtractor):
+    """IBSI's 17 features of how many of its 8 or 26 neighbours each voxel resembles.
+
+    See `TextureExtractor` for `aggregation`, `LevelExtractor` for the bins, and `Extractor` for
+    the rest.
 
     Parameters
     ----------
     tolerance : int
-        The most by which the level of a dependent neighbour may differ.
+        The most by which the level of a dependent neighbour may differ: IBSI's alpha.
+
+    References
+    ----------
+    Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.
+
+    Examples
+    --------
+    Each pixel of a flat square of four counts itself and three neighbours:
+
+    >>> import numpy as np, featurelung as fl
+    >>> alike = fl.NGLDMFeatures(None).set_output(transform="pandas")
+    >>> alike.fit_transform([np.ones((2, 2))])["image_ngldm_high_dependence_emphasis"].item()
+    16.0
     """
 
     tolerance: int = 0
 
     _parameter_constraints = {"tolerance": [integer(0, 1024)]}
 
-    def _names(self) -> list[str]:
+    def _features(self) -> list[str]:
         return [*size_feature_names("low", "high", "dependence", "count"), "dependence_energy"]
 
-    def _measure(self, region: Region) -> np.ndarray:
-        counts = dependences(self._levels(region), self.n_levels, self.tolerance)
-        return size_features(counts, np.arange(1, 10), region.area)
+    def _describe(self, block: Block, region: Region) -> np.ndarray:
+        sizes = np.arange(1, 3**block.ndim + 1)
+        counts = np.zeros((1, block.n_levels + 1, len(sizes)), np.int64)
+        scratch = np.empty(WINDOW, np.uint16)
+        _count_dependences(block.flat, block.offsets, int(self.tolerance), scratch, counts[0])
+        return size_features(counts[:, 1:], sizes, counts.sum())
 
 
 @kernel
-def dependences(levels: np.ndarray, n_levels: int, tolerance: int) -> np.ndarray:
-    """Count pixels by level and by their number of dependent neighbours, from 0 to 8."""
-    height, width = levels.shape
-    counts = np.zeros((n_levels + 1, 9), np.int64)
-    n_alike, most = np.empty(width - 2, np.uint16), np.int16(tolerance)
-    for row in range(1, height - 1):
-        above, here, below = levels[row - 1], levels[row], levels[row + 1]
-        for x in range(width - 2):
-            count = np.uint16(0)
-            for other in neighbours(above, here, below, x):
-                gap = np.int16(abs(np.int16(other - here[x + 1])))
-                count = np.uint16(count + ((other != 0) & (gap <= most)))
-            n_alike[x] = count
-        for x in range(width - 2):
-            if here[x + 1]:
-                counts[here[x + 1], n_alike[x]] += 1
-    return counts[1:]
+def _count_dependences(
+    flat: np.ndarray, offsets: Offsets, tolerance: int, n_alike: np.ndarray, counts: np.ndarray
+) -> None:
+    """Count voxels by level and by their number of dependent neighbours."""
+    most, end = np.int16(tolerance), len(flat) - offsets[-1]
+    for start in range(offsets[-1], end, WINDOW):
+        here = flat[start : min(start + WINDOW, end)]
+        for x in range(len(here)):
+            n_alike[x] = 0
+        for offset in offsets:
+            before, after = flat[start - offset :], flat[start + offset :]
+            for x in range(len(here)):
+                count = n_alike[x]
+                for other in (before[x], after[x]):
+                    gap = np.int16(abs(np.int16(other - here[x])))
+                    count = np.uint16(count + ((other != 0) & (gap <= most)))
+                n_alike[x] = count
+        for x in range(len(here)):
+            if here[x]:
+                counts[here[x], n_alike[x]] += 1

@@ -38,7 +38,7 @@ class ShapeFeatures(Extractor):
     features: Sequence[str] | None = None
     millimetres: bool = False
 
-    _is_size = True
+    _is_size = _measures_shape = True
     _parameter_constraints = {"features": [*SEQUENCE, None], "millimetres": ["boolean"]}
 
     def _check_parameters(self) -> None:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.pipeline import FeatureUnion
 
 from featurelung._estimator import Estimator
+from featurelung.features.bank import SharedCrop, on_maps
 from featurelung.features.base import Extractor, extract
-from featurelung.image.record import as_images, indexed_like
+from featurelung.image.record import LungImage, as_images, indexed_like
 from featurelung.image.steps import ImageStep
+from featurelung.image.units import common_units
 
 
 class ExtractorUnion(Estimator, FeatureUnion):
@@ -22,49 +25,68 @@ class ExtractorUnion(Estimator, FeatureUnion):
     Parameters
     ----------
     transformer_list : list of (name, extractor or "drop")
+    maps : list of response maps, optional
+        After the image itself, measure each of these too, such as `[LoGFilter(1), LoGFilter(3)]`.
+        Shape, and members that are no `Extractor`, are not repeated. A map does not have the
+        image's units, so it gets `n_levels` bins over the region's own range, unless an
+        extractor's `value_range` is "region" or "aligned".
     n_jobs : int, optional
         Images measured at once. The extractors' own `n_jobs` and `verbose` are not used.
     verbose : bool
         Whether to show a progress bar.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> shape = fl.MorphologyFeatures("nodule", features=["volume"])
+    >>> texture = fl.GLCMFeatures("nodule", features=["contrast"])
+    >>> bank = fl.ExtractorUnion([("shape", shape), ("glcm", texture)], maps=[fl.LoGFilter(2)])
+    >>> bank.get_feature_names_out().tolist()
+    ['nodule_morphology_volume', 'nodule_glcm_contrast', 'log2mm_nodule_glcm_contrast']
     """
 
     transformer_weights = None
+    maps: Sequence[ImageStep] | None = None
 
     def __init__(
         self,
         transformer_list: list[tuple[str, Any]],
         *,
+        maps: Sequence[ImageStep] | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         self.transformer_list = transformer_list
+        self.maps = maps
         self.n_jobs = n_jobs
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit each extractor."""
-        images = as_images(X)
+        images, units = as_images(X), None
         for member in self._members():
-            member.fit(images, y)
+            if type(member).fit is Extractor.fit:
+                member._check_parameters()
+                units = units or common_units(images, type(member).__name__)
+                member._fit_like(units, images[0].ndim)
+            else:
+                member.fit(images, y)
+        on_maps(self._extractors(), self.maps)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """Return the extractors' rows side by side."""
-        members, images = self._members(), as_images(X)
-        extractors = [member for member in members if isinstance(member, Extractor)]
+        """Return the extractors' rows side by side, and then those of each map."""
+        members, extractors, images = self._members(), self._extractors(), as_images(X)
+        table = self._extract(images) if extractors else np.empty((len(images), 0))
         if len(extractors) == len(members):
-            return extract(extractors, images, self.n_jobs, self.verbose)
-        table = (
-            extract(extractors, images, self.n_jobs, self.verbose) if extractors else np.empty(0)
-        )
-        widths = [len(extractor.get_feature_names_out()) for extractor in extractors]
-        blocks = iter(np.split(table, np.cumsum(widths[:-1], dtype=int), axis=-1))
-        return np.hstack(
-            [
-                next(blocks) if isinstance(member, Extractor) else member.transform(images)
-                for member in members
-            ]
-        )
+            return table
+        widths = [len(extractor.get_feature_names_out()) for _, extractor in extractors]
+        blocks = iter(np.split(table, np.cumsum(widths, dtype=int), axis=1))
+        parts = [
+            next(blocks) if isinstance(member, Extractor) else member.transform(images)
+            for member in members
+        ]
+        return np.hstack([*parts, next(blocks)])
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit, then transform."""
@@ -79,10 +101,31 @@ class ExtractorUnion(Estimator, FeatureUnion):
             if step != "drop"
             for column in step.get_feature_names_out()
         ]
+        pairs += [
+            (name, column)
+            for _, name, extractor in on_maps(self._extractors(), self.maps)
+            for column in extractor.get_feature_names_out()
+        ]
         is_unique = len({column for _, column in pairs}) == len(pairs)
         return np.array(
             [column if is_unique else f"{name}__{column}" for name, column in pairs], dtype=object
         )
+
+    def _extract(self, images: list[LungImage]) -> np.ndarray:
+        extractors = [extractor for _, extractor in self._extractors()]
+        if not self.maps:
+            return extract(extractors, images, self.n_jobs, self.verbose)
+        mapped = on_maps(self._extractors(), self.maps)
+        return extract(
+            extractors + [extractor for _, _, extractor in mapped],
+            SharedCrop(self.maps).transform(images),
+            self.n_jobs,
+            self.verbose,
+            [None] * len(extractors) + [response for response, _, _ in mapped],
+        )
+
+    def _extractors(self) -> list[tuple[str, Extractor]]:
+        return [(name, step) for name, step in self.transformer_list if isinstance(step, Extractor)]
 
     def _members(self) -> list[Any]:
         kept = [step for _, step in self.transformer_list if step != "drop"]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Self
+
 import numpy as np
 
 from featurelung._estimator import integer, parameters
@@ -34,6 +36,9 @@ class ZernikeFeatures(Extractor):
         "weighted": ["boolean"],
         "size": [integer(8)],
     }
+
+    def _for_response(self, name: str) -> Self | None:
+        return super()._for_response(name) if self.weighted else None
 
     def _names(self) -> list[str]:
         return [f"n{n}_m{m}" for n in range(self.degree + 1) for m in range(n % 2, n + 1, 2)]

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
 
-from featurelung._jit import kernel
 from featurelung.image.arrays import bounding_box, resize, to_unit_range
+from featurelung.image.bins import Bins, ValueRange
 from featurelung.image.loaded import LoadedImage, once
 
 HU_RANGE = (-1000.0, 400.0)
 _MOST_VOXELS_SHARED = 2**24
 
-ValueRange = Sequence[float] | None
+_Value = TypeVar("_Value")
+
+
+def untrimmed_name(region: str) -> str:
+    """Return the name of the mask that keeps a region's shape once `ResegmentMask` trims it."""
+    return f"{region}_untrimmed"
 
 
 class Region:
@@ -49,7 +55,7 @@ class Region:
         whole = image.mask(name)
         self.box = bounding_box(whole)
         self.mask = whole[self.box].copy()
-        self._levels: dict[object, np.ndarray] = {}
+        self._cache: dict[Hashable, Any] = {}
         self._slices: dict[int, Region] = {}
 
     @once
@@ -63,10 +69,37 @@ class Region:
         return int(np.count_nonzero(self.mask))
 
     @once
+    def voxels(self) -> np.ndarray:
+        """The values inside the mask, as float32 unless the image has more precision."""
+        inside = self.image.crop(self.box)[self.mask]
+        return inside.astype(np.result_type(inside, np.float32), copy=False)
+
+    @once
     def values(self) -> np.ndarray:
         """The float64 values inside the mask."""
-        pixels = self.image.crop(self.box) if self.image.ndim == 2 else self.pixels
-        return pixels[self.mask].astype(np.float64)
+        return self.voxels.astype(np.float64)
+
+    @once
+    def extremes(self) -> tuple[float, float]:
+        """The lowest and the highest value, rounded as `pixels` are."""
+        return float(np.float32(self.voxels.min())), float(np.float32(self.voxels.max()))
+
+    @property
+    def untrimmed(self) -> Region:
+        """The region as it was before any `ResegmentMask`, which is the one that has a shape."""
+        name = self.name and untrimmed_name(self.name)
+        if name is None or name not in self.image.masks:
+            return self
+        # A later step may have put another region in the trimmed one's place.
+        if np.any(self.mask > self.image.masks[name][self.box]):
+            return self
+        return self.cached("untrimmed", lambda: Region(self.image, name))
+
+    def cached(self, name: Hashable, compute: Callable[[], _Value]) -> _Value:
+        """Return a value that is computed once for all the extractors of a union."""
+        if name not in self._cache:
+            self._cache[name] = compute()
+        return self._cache[name]
 
     def slices(self) -> Iterator[Region]:
         """Yield the 2D regions on the slices of a scan that hold any of it."""
@@ -89,29 +122,46 @@ class Region:
         beyond = [max(side, 0) for side in (-top, bottom - height, -left, right - width)]
         return cv2.copyMakeBorder(crop, *beyond, cv2.BORDER_REFLECT) if any(beyond) else crop  # type: ignore[call-overload]
 
-    def value_range(self, given: ValueRange) -> tuple[float, float]:
-        """Return the given range; else a fixed one for HU, and the region's own for grey levels."""
-        if given is not None:
-            return float(given[0]), float(given[1])
-        if self.image.units == "hu":
-            return HU_RANGE
-        width = self.mask.shape[-1]
-        rows, inside = self.pixels.reshape(-1, width), self.mask.reshape(-1, width)
-        return cv2.minMaxLoc(rows, inside.view(np.uint8))[:2]
+    def kept_range(self, low: float, high: float) -> tuple[float, float]:
+        """Return the range of HU that `ResegmentMask` kept, with these ends where it has none."""
+        if self.name not in self.image.kept_ranges or self.image.units != "hu":
+            return low, high
+        first, last = self.image.kept_ranges[str(self.name)]
+        return first if math.isfinite(first) else low, last if math.isfinite(last) else high
 
-    def levels(self, n_levels: int, value_range: ValueRange) -> np.ndarray:
-        """Return bins 1 to `n_levels` inside the mask, and 0 outside it and in a one-pixel rim."""
-        key = n_levels, None if value_range is None else tuple(value_range)
-        if key not in self._levels:
-            bins = n_levels, *self.value_range(value_range)
-            if self.image.ndim == 2:
-                self._levels[key] = _quantise(self.pixels, self.mask, *bins)
-            else:
-                levels = np.zeros(np.add(self.mask.shape, 2), np.uint16)
-                for plane, pixels, mask in zip(levels[1:-1], self.pixels, self.mask, strict=True):
-                    plane[:] = _quantise(pixels, mask, *bins)
-                self._levels[key] = levels
-        return self._levels[key]
+    def value_range(self, given: ValueRange | str) -> tuple[float, float]:
+        """Return the given range; else a fixed one for HU, and otherwise the region's own."""
+        if given is not None and not isinstance(given, str):
+            return float(given[0]), float(given[1])
+        if given is not None or self.image.units != "hu":
+            return self.extremes
+        if self.name in self.image.kept_ranges:
+            return self.kept_range(HU_RANGE[0], self.extremes[1])
+        return HU_RANGE
+
+    def bins(
+        self, n_levels: int, value_range: ValueRange | str = None, bin_width: float | None = None
+    ) -> Bins:
+        """Return the bins that these parameters of `LevelExtractor` give this region."""
+        low, high = self.value_range(value_range)
+        if bin_width is None:
+            return Bins.of_number(n_levels, low, high)
+        if value_range == "aligned":
+            low -= low % bin_width
+        highest = self.extremes[1]
+        return Bins.of_width(bin_width, low, highest if value_range is None else min(high, highest))
+
+    def levels(
+        self, n_levels: int, value_range: ValueRange | str = None, bin_width: float | None = None
+    ) -> np.ndarray:
+        """Return bins from 1 inside the mask, and 0 outside it and in a one-pixel rim."""
+        bins = self.bins(n_levels, value_range, bin_width)
+        return self.cached(bins, lambda: self._levels_in(bins))
+
+    def _levels_in(self, bins: Bins) -> np.ndarray:
+        levels = np.zeros([length + 2 for length in self.mask.shape], np.uint16)
+        levels[(slice(1, -1),) * levels.ndim][self.mask] = bins.levels_of(self.voxels)
+        return levels
 
     def picture(self, side: int, value_range: ValueRange, *, crop: bool = True) -> np.ndarray:
         """Return the box or the whole image as (3, side, side) bytes, black outside the mask."""
@@ -131,20 +181,3 @@ class Region:
             [resize(np.pad(plane * self.mask, margins), (side, side)) for plane in planes]
         )
         return np.repeat(resized, 3 // len(planes), axis=0)
-
-
-@kernel
-def _quantise(
-    pixels: np.ndarray, mask: np.ndarray, n_levels: int, low: float, high: float
-) -> np.ndarray:
-    height, width = pixels.shape
-    levels = np.zeros((height + 2, width + 2), np.uint16)
-    scale = n_levels / (high - low) if high > low else 0.0
-    top = n_levels - 1.0
-    for row in range(height):
-        values, inside, line = pixels[row], mask[row], levels[row + 1, 1:]
-        for column in range(width):
-            # The nudge keeps a value on a bin's edge from rounding into the bin below.
-            position = min(max((values[column] - low) * scale + 1e-9, 0.0), top)
-            line[column] = (np.int32(position) + 1) * inside[column]
-    return levels

@@ -1,0 +1,137 @@
+"""What the six texture matrices share: directions, and IBSI's ways of aggregating.
+
+Their kernels walk a flat array of grey levels, where 0 is outside the region, with a tuple of
+offsets. Numba compiles each for the 4 directions of a slice or the 13 of a volume.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from featurelung._estimator import one_of, parameters
+from featurelung.features.levels import LevelExtractor
+from featurelung.image.region import Region
+
+Offsets = tuple[int, ...]
+
+# How many voxels the vectorised kernels take at once, so that their sums stay in the CPU's cache.
+WINDOW = 2048
+
+
+@lru_cache
+def steps(ndim: int) -> list[tuple[int, ...]]:
+    """Return one of each pair of opposite steps to a neighbour, in the order of their offsets."""
+    return [step for step in itertools.product((-1, 0, 1), repeat=ndim) if step > (0,) * ndim]
+
+
+@lru_cache(1024)
+def offsets_in(shape: tuple[int, ...], distance: int = 1) -> Offsets:
+    """Return how far each of `steps` moves in a flat array of this shape; the last is longest."""
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return tuple((distance * np.dot(steps(len(shape)), strides)).tolist())
+
+
+@dataclass(frozen=True)
+class Block:
+    """The voxels that give one matrix, or one for each direction.
+
+    Attributes
+    ----------
+    levels : array of uint16
+        Levels from 1, with 0 outside the region and in a rim of one voxel.
+    n_levels : int
+    ndim : int
+        How many of the last axes hold neighbours: 2 keeps the slices of a volume apart.
+    index : int or slice
+        Where `levels` lies in the whole region's array.
+    """
+
+    levels: np.ndarray
+    n_levels: int
+    ndim: int
+    index: int | slice
+
+    @property
+    def flat(self) -> np.ndarray:
+        return self.levels.ravel()
+
+    @property
+    def offsets(self) -> Offsets:
+        return offsets_in(self.levels.shape[-self.ndim :])
+
+
+@parameters
+class TextureExtractor(LevelExtractor):
+    """An extractor of one of IBSI's texture matrices.
+
+    Parameters
+    ----------
+    aggregation : {"3d", "2.5d", "2d"}
+        How a scan is counted: with neighbours in all three dimensions; with neighbours in the
+        slice, and one matrix for all slices; or slice by slice, and the features averaged. On a
+        2D image all three are the same.
+    """
+
+    aggregation: str = "3d"
+
+    _parameter_constraints = {"aggregation": [one_of("3d", "2.5d", "2d")]}
+    _works_in_3d = True
+
+    def _features(self) -> Sequence[str]:
+        """Return a short name for each number, whatever the aggregation."""
+        raise NotImplementedError
+
+    def _describe(self, block: Block, region: Region) -> np.ndarray:
+        """Return a row of features for each of the block's matrices that is not empty."""
+        raise NotImplementedError
+
+    def _variant(self) -> str:
+        return "" if self.aggregation == "3d" else f"{self.aggregation}_"
+
+    def _names(self) -> list[str]:
+        variant = self._variant()
+        return [variant + name for name in self._features()]
+
+    def _measure(self, region: Region) -> np.ndarray:
+        rows = self._rows(region)
+        return rows.sum(axis=0) / max(len(rows), 1)
+
+    def _rows(self, region: Region) -> np.ndarray:
+        levels, n_levels = self._levels(region), self._bins(region).n_levels
+        if levels.ndim == 2 or self.aggregation != "2d":
+            ndim = levels.ndim if self.aggregation == "3d" else 2
+            return self._describe(Block(levels, n_levels, ndim, slice(None)), region)
+        return np.concatenate(
+            [
+                self._describe(Block(plane, n_levels, 2, z), region)
+                for z, plane in enumerate(levels)
+                if plane.any()
+            ]
+        )
+
+
+@parameters
+class DirectionalExtractor(TextureExtractor):
+    """An extractor of a matrix that is counted along each direction.
+
+    Parameters
+    ----------
+    merge_directions : bool
+        Add up the directions' matrices, rather than average their features.
+    """
+
+    merge_directions: bool = False
+
+    _parameter_constraints = {"merge_directions": ["boolean"]}
+
+    def _variant(self) -> str:
+        return super()._variant() + ("merged_" if self.merge_directions else "")
+
+    def _merged(self, counts: np.ndarray) -> np.ndarray:
+        return counts.sum(axis=0, keepdims=True) if self.merge_directions else counts

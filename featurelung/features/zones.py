@@ -1,0 +1,129 @@
+"""Zones: the connected parts of one grey level, which touch at a face, an edge or a corner."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from featurelung._jit import kernel
+from featurelung.features.texture import Block, Offsets, steps
+
+
+def label_zones(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """Return the zone of each voxel of the region, in the array's order, and each zone's level."""
+    flat, offsets = block.flat, block.offsets
+    n_voxels = np.count_nonzero(flat)
+    zone_of, parent = np.empty(n_voxels, np.uint32), np.empty(n_voxels + 1, np.uint32)
+    level_of = np.empty(n_voxels + 1, np.uint16)
+    recent = np.empty(2 ** offsets[-1].bit_length(), np.uint32)
+    first, others = _joins(block.ndim)
+    n_zones = _label(
+        flat, offsets, np.array((*offsets, 0)), first, others, recent, parent, zone_of, level_of
+    )
+    return zone_of, level_of[:n_zones]
+
+
+def count_zones(
+    level_of: np.ndarray, size_of: np.ndarray, n_levels: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Count zones by level and size; only the sizes that occur get a column."""
+    column_of = np.zeros(int(size_of.max()) + 1, np.uint32)
+    _mark(size_of, column_of)
+    sizes = np.flatnonzero(column_of)
+    column_of[sizes] = np.arange(len(sizes))
+    counts = np.zeros((1, n_levels, len(sizes)), np.int64)
+    _count(level_of, size_of, column_of, counts[0])
+    return counts, sizes
+
+
+@lru_cache
+def _joins(ndim: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return two tables, by the set of earlier neighbours that share a voxel's level, as bits.
+
+    The first names one of them, or one past the last for none. The second is the set without all
+    that are connected to that one: they are in its zone already, so most voxels need no union.
+    """
+    places = np.array(steps(ndim))
+    bits = 2 ** np.arange(len(places))
+    touching = (np.abs(places[:, None] - places).max(axis=2) <= 1) @ bits
+    sets = np.arange(2 ** len(places))
+    connected = sets & -sets
+    first = np.where(sets, np.searchsorted(bits, connected), len(places))
+    for _ in places:
+        for bit, around in zip(bits, touching, strict=True):
+            connected |= np.where(connected & bit, sets & around, 0)
+    return first.astype(np.uint8), (sets & ~connected).astype(np.uint16)
+
+
+@kernel
+def _label(
+    flat: np.ndarray,
+    offsets: Offsets,
+    back: np.ndarray,
+    first: np.ndarray,
+    others: np.ndarray,
+    recent: np.ndarray,
+    parent: np.ndarray,
+    zone_of: np.ndarray,
+    level_of: np.ndarray,
+) -> int:
+    """Label by union-find, and return the number of zones. `recent` is a ring of labels.
+
+    In noisy lung no branch on a level is predictable, so each voxel takes a new label for now, and
+    keeps it only if no earlier neighbour has its level.
+    """
+    wrap = len(recent) - 1
+    n_labels = n_voxels = np.uint64(0)
+    for place in range(offsets[-1], len(flat)):
+        level = flat[np.uint64(place)]
+        if level:
+            alike = np.uint64(0)
+            for direction in range(len(offsets)):
+                is_alike = flat[np.uint64(place - offsets[direction])] == level
+                alike |= np.uint64(is_alike) << np.uint64(direction)
+            slot = np.uint64(place & wrap)
+            recent[slot] = parent[n_labels] = n_labels
+            level_of[n_labels] = level
+            n_labels += np.uint64(alike == 0)
+            label = recent[np.uint64((place - back[first[alike]]) & wrap)]
+            recent[slot] = zone_of[n_voxels] = label
+            n_voxels += np.uint64(1)
+            rest = others[alike]
+            while rest:
+                mine = _root(parent, label)
+                theirs = _root(parent, recent[np.uint64((place - back[first[rest]]) & wrap)])
+                parent[mine] = parent[theirs] = min(mine, theirs)
+                rest = others[rest]
+    # Parents come first, so each label's parent holds its zone by the time that it is reached.
+    n_zones = np.uint64(0)
+    for old in range(n_labels):
+        owner = parent[old]
+        level_of[n_zones], parent[old] = level_of[old], n_zones
+        parent[old] = parent[owner]
+        n_zones += np.uint64(owner == old)
+    for voxel in range(len(zone_of)):
+        zone_of[voxel] = parent[zone_of[voxel]]
+    return int(n_zones)
+
+
+@kernel
+def _root(parent: np.ndarray, label: np.uint32) -> np.uint32:
+    while parent[label] != label:
+        parent[label] = parent[parent[label]]
+        label = parent[label]
+    return label
+
+
+@kernel
+def _mark(size_of: np.ndarray, occurs: np.ndarray) -> None:
+    for size in size_of:
+        occurs[size] = 1
+
+
+@kernel
+def _count(
+    level_of: np.ndarray, size_of: np.ndarray, column_of: np.ndarray, counts: np.ndarray
+) -> None:
+    for zone in range(len(level_of)):
+        counts[level_of[zone] - 1, column_of[size_of[zone]]] += 1
