@@ -1,6 +1,6 @@
 """Ready pipelines. Each is a plain `Pipeline`, so `set_params` and searches reach every step.
 
-All take `n_jobs` (images at once) and `memory` (where masks and rows are remembered).
+All take `n_jobs` (images at once) and `memory` (where masks and rows are cached).
 """
 
 from __future__ import annotations
@@ -8,15 +8,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from sklearn.compose import ColumnTransformer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, RobustScaler, StandardScaler
 from sklearn.svm import SVC
 
 import featurelung as fl
 from featurelung.execution.cache import Memory
-from featurelung.image.steps import ImageEstimator
+from featurelung.models.resources import set_resources
 
 _BYTES = (0, 256)
 
@@ -26,6 +27,86 @@ def default(modality: str = "ct", *, n_jobs: int | None = None, memory: Memory =
     return _pipeline(
         _choose("modality", modality, {"ct": _default_ct, "xray": _default_xray}), n_jobs, memory
     )
+
+
+def radiomics(
+    region: str,
+    classifier: Any = "logistic",
+    select: Any = None,
+    *,
+    sample: str = "scan",
+    n_jobs: int | None = None,
+    memory: Memory = True,
+    random_state: Any = 0,
+) -> Pipeline:
+    """Return a model of your own region, from all of IBSI's feature families.
+
+    A scan is resampled to 1 mm, and gives 168 features of shape, intensity and texture. They are
+    scaled so that no outlier can outweigh the rest.
+
+    Parameters
+    ----------
+    region : str
+        The annotation to measure: the manifest's `<region>_mask` column.
+    classifier : {"logistic", "svm", "logitboost", "elm", "ridge"} or estimator
+        "ridge" predicts a number rather than a class. "svm" gives no probabilities.
+    select : {None, "genetic"} or estimator
+        What chooses the features. `evaluate` keeps the selector's folds apart by patient; to `fit`,
+        pass `select__groups=patients`.
+    sample : {"scan", "slice"}
+        "slice" is for 2D images, which need no spacing: they are measured on their own pixels, with
+        `ShapeFeatures` for the shape, and without intensity peaks.
+    n_jobs : int, optional
+    memory : bool or path
+    random_state : int, optional
+        For the ELM and the genetic selector.
+
+    Returns
+    -------
+    Pipeline
+        With the steps "mask", "resample", "features", "scale", "select" and "classify".
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> model = fl.recipes.radiomics("nodule", classifier="logitboost")
+    >>> model["features"].get_feature_names_out()[0]
+    'nodule_morphology_volume'
+    """
+    weights: dict[str, Any] = {"class_weight": "balanced"}
+    classifiers: dict[str, Callable[[], Any]] = {
+        "logistic": lambda: LogisticRegression(C=0.03, max_iter=1000, **weights),
+        "svm": lambda: SVC(kernel="linear", C=0.003, **weights),
+        "logitboost": lambda: fl.LogitBoostClassifier(100, 0.05, max_leaf_nodes=4, **weights),
+        "elm": lambda: fl.ELMClassifier(alpha=30, random_state=random_state, **weights),
+        "ridge": lambda: Ridge(alpha=30),
+    }
+    selectors: dict[str | None, Callable[[], Any]] = {
+        None: lambda: "passthrough",
+        "genetic": lambda: fl.GeneticSelector(random_state=random_state),
+    }
+    is_scan = _choose("sample", sample, {"scan": lambda: True, "slice": lambda: False})
+    features = _union(
+        shape=fl.MorphologyFeatures(region) if is_scan else fl.ShapeFeatures(region),
+        intensity=fl.IntensityFeatures(region, histogram=True, peaks=is_scan, ivh=True),
+        glcm=fl.GLCMFeatures(region),
+        glrlm=fl.GLRLMFeatures(region),
+        glszm=fl.GLSZMFeatures(region),
+        gldzm=fl.GLDZMFeatures(region),
+        ngtdm=fl.NGTDMFeatures(region),
+        ngldm=fl.NGLDMFeatures(region),
+    )
+    # Many features span orders of magnitude: arcsinh is linear near the median, and a log beyond.
+    tails = FunctionTransformer(np.arcsinh, feature_names_out="one-to-one")
+    steps = [
+        ("mask", fl.AnnotatedMask(region)),
+        ("resample", fl.Resampler(spacing=1) if is_scan else "passthrough"),
+        ("features", features),
+        ("scale", make_pipeline(RobustScaler(), tails, StandardScaler())),
+        ("select", _given_or_chosen("select", select, selectors)),
+        ("classify", _given_or_chosen("classifier", classifier, classifiers)),
+    ]
+    return _pipeline(steps, n_jobs, memory)
 
 
 def amin2021(
@@ -227,14 +308,11 @@ def _choose(parameter: str, value: Any, options: Mapping[Any, Callable[[], Any]]
     return options[value]()
 
 
+def _given_or_chosen(parameter: str, value: Any, options: Mapping[Any, Callable[[], Any]]) -> Any:
+    return value if hasattr(value, "fit") else _choose(parameter, value, options)
+
+
 def _pipeline(steps: list[tuple[str, Any]], n_jobs: int | None, memory: Memory) -> Pipeline:
     pipeline = Pipeline(steps)
-    settings: dict[str, Any] = {
-        name: memory for name in pipeline.get_params() if name.endswith("__memory")
-    }
-    settings |= {
-        f"{name}__n_jobs": n_jobs
-        for name, step in steps
-        if isinstance(step, fl.ExtractorUnion | ImageEstimator) and hasattr(step, "n_jobs")
-    }
-    return pipeline.set_params(**settings)
+    set_resources(pipeline, n_jobs, memory)
+    return pipeline
