@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
+import skimage.data
 
 import featurelung as fl
 
@@ -21,8 +23,28 @@ CT_SHARES = {
     "lung-ct-lctsc": 0.18,
 }
 XRAY_SHARES = {"chest-xray-tb": 1.0}
+TUMOURS = "lung-ct-tumour"
+NOT_CT = "not-ct"
+TUMOUR_SHARES = {
+    "covid-ct-medseg": 0.33,
+    "covid-ct-sirm": 0.17,
+    "lung-ct-kaggle": 0.10,
+    "lung-ct-lctsc": 0.13,
+    TUMOURS: 0.25,
+    NOT_CT: 0.02,
+}
 
-_FEW_PATIENTS = {"covid-ct-medseg": {"D", "E", "F"}, "lung-ct-lctsc": {"lctsc3"}}
+_VALIDATION_PATIENTS = {
+    "covid-ct-medseg": {"D", "E", "F"},
+    "lung-ct-lctsc": {"lctsc3"},
+    # Five of the eleven largest tumours, and three smaller ones.
+    TUMOURS: {"t29", "t18", "t00", "t45", "t26", "t22", "t06", "t36"},
+}
+# Those of scikit-image's sample pictures that are CC0 or in the public domain.
+_PHOTOGRAPHS = (
+    *("astronaut", "brick", "camera", "cell", "chelsea", "clock", "coffee", "grass", "gravel"),
+    *("hubble_deep_field", "retina", "rocket", "text"),
+)
 # This mask marks the air around the body as lung.
 _MISLABELLED = {"ID_0052_Z_0108.jpg"}
 
@@ -36,17 +58,48 @@ class Slice:
     is_validation: bool
 
 
-def training_slices(name: str) -> Iterator[Slice]:
-    """Yield a set's training slices; one patient in eight or more is marked for validation."""
-    data = fl.load_dataset(
-        Path(os.environ["FEATURELUNG_DATA"]) / name / "manifest.csv", split="train"
-    )
-    held_out = _FEW_PATIENTS.get(name, set(sorted(set(data.patients))[::8]))
-    for image in data.images:
-        if image.name in _MISLABELLED:
-            continue
+def training_slices(name: str, labeller: Path | None = None) -> Iterator[Slice]:
+    """Yield a set's training slices; one patient in eight or more is marked for validation.
+
+    `labeller` is the DeepLab model that draws the lungs of a set without lung masks.
+    """
+    if name == NOT_CT:
+        yield from _pictures_without_ct()
+        return
+    images = training_images(name)
+    patients = sorted({image.patient for image in images})
+    held_out = _VALIDATION_PATIENTS.get(name, set(patients[::8]))
+    for image in images:
         masks = dict(image.annotations)
+        if "lung" not in masks:
+            masks["lung"] = _lung_around(masks["tumour"], image, labeller)
         # The sets without lesion masks predate COVID-19: we take them to be free of its lesions.
-        masks.setdefault("lesion", np.zeros_like(masks["lung"]))
+        # Likewise for tumours, which are rare on the slices of the other sets.
+        for region in ("lesion", "tumour"):
+            masks.setdefault(region, np.zeros_like(masks["lung"]))
         masks["lung"] = masks["lung"] | masks["lesion"]
         yield Slice(image, masks, image.patient in held_out)
+
+
+def training_images(name: str) -> list[fl.LungImage]:
+    """Return the slices in a set's `train` rows."""
+    manifest = Path(os.environ["FEATURELUNG_DATA"]) / name / "manifest.csv"
+    images = fl.load_dataset(manifest, split="train").images
+    return [image for image in images if image.name not in _MISLABELLED]
+
+
+def _lung_around(tumour: np.ndarray, image: fl.LungImage, labeller: Path | None) -> np.ndarray:
+    """Join a model's lung mask to the tumour, and close the seam between them."""
+    (labelled,) = fl.DeepLabSegmenter(weights=labeller, regions=["lung"]).transform([image])
+    lung = labelled.masks["lung"] | tumour
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
+    closed = cv2.morphologyEx(lung.view(np.uint8), cv2.MORPH_CLOSE, disc)
+    return lung | (closed & cv2.dilate(tumour.astype(np.uint8), disc, iterations=2)).view(bool)
+
+
+def _pictures_without_ct() -> Iterator[Slice]:
+    """Yield X-rays and photographs, in which a CT model should find nothing."""
+    photographs = [getattr(skimage.data, name)() for name in _PHOTOGRAPHS]
+    for image in [*training_images("chest-xray-tb")[::20], *map(fl.LungImage, photographs)]:
+        empty = np.zeros(image.pixels.shape, dtype=bool)
+        yield Slice(image, dict.fromkeys(("lung", "lesion", "tumour"), empty), False)

@@ -1,8 +1,15 @@
-"""Rebuild the weights of a one-network segmenter: python training/segmenters.py deeplab
+"""Rebuild the weights of a one-network segmenter: python training/segmenters.py segnet
 
 The first stage holds validation patients out; its weights stay in the work folder, for choices
 that need a segmenter that has not seen them. The second stage goes on with every training
 patient and writes the weights that ship. A stopped run resumes from the work folder.
+
+DeepLab is fine-tuned from the weights of featurelung 0.1.0, which also draw the lungs of the
+tumour set. They are featurelung/segmentation/weights/deeplab.onnx in that release, whose own copy
+of this script trains them from ImageNet's backbone:
+
+    git show 7dcfd96:featurelung/segmentation/weights/deeplab.onnx > start.onnx
+    python training/segmenters.py deeplab --start start.onnx
 """
 
 from __future__ import annotations
@@ -13,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from data import CT_SHARES, WEIGHTS, XRAY_SHARES, training_slices
+from data import CT_SHARES, TUMOUR_SHARES, WEIGHTS, XRAY_SHARES, training_slices
 
 from featurelung.networks.augmentation import Example, patient_balance
 from featurelung.networks.framing import VIEWS
@@ -21,15 +28,18 @@ from featurelung.networks.mask_task import MaskTask, train_mask_network
 from featurelung.networks.schedule import Schedule
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    """A network, and the epochs and learning rate of each stage."""
+    """A network, what it learns from, and the epochs and learning rate of each stage."""
 
     architecture: dict[str, Any]
+    regions: tuple[str, ...]
+    shares: dict[str, float]
     modality: str
     image_size: int
     validated: tuple[int, float]
     final: tuple[int, float]
+    is_fine_tuned: bool = False
     # Among validation patients, lung nearly always reached this logit somewhere, and bowel gas
     # and blankets seldom did.
     least_lung_peak: float | None = None
@@ -37,32 +47,57 @@ class Plan:
 
 PLANS = {
     "deeplab": Plan(
-        {"name": "deeplab", "width": 0.25}, "ct", 320, (60, 1.5e-3), (70, 8e-4), least_lung_peak=4.5
+        architecture={"name": "deeplab", "width": 0.25},
+        regions=("lung", "lesion", "tumour"),
+        shares=TUMOUR_SHARES,
+        modality="ct",
+        image_size=320,
+        validated=(10, 7e-4),
+        final=(16, 5e-4),
+        is_fine_tuned=True,
+        least_lung_peak=4.5,
     ),
     "segnet": Plan(
-        {"name": "segnet", "width": 0.25}, "ct", 256, (50, 3e-3), (42, 2e-3), least_lung_peak=2.5
+        architecture={"name": "segnet", "width": 0.25},
+        regions=("lung", "lesion"),
+        shares=CT_SHARES,
+        modality="ct",
+        image_size=256,
+        validated=(50, 3e-3),
+        final=(42, 2e-3),
+        least_lung_peak=2.5,
     ),
     "unet": Plan(
-        {"name": "unet", "width": 0.5, "batch_norm": True}, "xray", 192, (36, 2e-3), (24, 7e-4)
+        architecture={"name": "unet", "width": 0.5, "batch_norm": True},
+        regions=("lung",),
+        shares=XRAY_SHARES,
+        modality="xray",
+        image_size=192,
+        validated=(36, 2e-3),
+        final=(24, 7e-4),
     ),
 }
 
 
-def make_task(plan: Plan, *, hold_out: bool) -> MaskTask:
+def make_task(plan: Plan, labeller: Path | None, *, hold_out: bool) -> MaskTask:
     """Frame the training slices, and give each data set its share of the draws."""
-    is_ct = plan.modality == "ct"
     examples, validation, odds = [], [], []
-    for name, share in (CT_SHARES if is_ct else XRAY_SHARES).items():
+    for name, share in plan.shares.items():
         kept: list[Example] = []
-        for item in training_slices(name):
+        for item in training_slices(name, labeller):
             view = VIEWS[plan.modality](item.image.pixels, item.image.units, plan.image_size)
-            example = Example.of(view, item.masks, item.image.patient)
+            masks = {region: item.masks[region] for region in plan.regions}
+            example = Example.of(view, masks, item.image.patient)
             (validation if hold_out and item.is_validation else kept).append(example)
         examples += kept
         odds.append(share * patient_balance(kept))
-    regions = ("lung", "lesion") if is_ct else ("lung",)
     return MaskTask(
-        examples, validation[::2], regions, plan.modality, plan.image_size, np.concatenate(odds)
+        examples,
+        validation[::2],
+        plan.regions,
+        plan.modality,
+        plan.image_size,
+        np.concatenate(odds),
     )
 
 
@@ -72,8 +107,11 @@ def main() -> None:
     parser.add_argument("network", choices=PLANS)
     parser.add_argument("--stage", choices=("validated", "final"))
     parser.add_argument("--work", type=Path, default=Path("build/training"))
+    parser.add_argument("--start", type=Path, help="the weights to fine-tune")
     options = parser.parse_args()
     plan = PLANS[options.network]
+    if plan.is_fine_tuned != (options.start is not None):
+        parser.error("deeplab needs --start, and the other networks take none.")
     validated = options.work / f"{options.network}-validated.onnx"
     for stage in [options.stage] if options.stage else ["validated", "final"]:
         is_first = stage == "validated"
@@ -87,11 +125,11 @@ def main() -> None:
             compile=True,
             verbose=True,
         )
-        start = None if is_first else validated.read_bytes()
+        start = options.start if is_first else validated
         model, _ = train_mask_network(
             plan.architecture,
-            start,
-            make_task(plan, hold_out=is_first),
+            start.read_bytes() if start else None,
+            make_task(plan, options.start, hold_out=is_first),
             schedule,
             {"least_lung_peak": plan.least_lung_peak},
         )

@@ -40,13 +40,26 @@ class Example:
 Sample = tuple[np.ndarray, dict[str, np.ndarray]]
 
 
+class _Donors:
+    """The examples that show a region in a lung, drawn with patients balanced."""
+
+    def __init__(self, examples: Sequence[Example], region: str) -> None:
+        self.examples = [e for e in examples if e.shows(region) and e.shows("lung")]
+        self.odds = patient_balance(self.examples)
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def draw(self, rng: np.random.Generator) -> Example:
+        return self.examples[rng.choice(len(self), p=self.odds)]
+
+
 class CTAugmenter:
-    """Draws square crops in any orientation, with lesions borrowed from other slices."""
+    """Draws square crops in any orientation, with lesions and tumours of other slices."""
 
     def __init__(self, examples: Sequence[Example], size: int) -> None:
         self.side = max(32, round(0.7 * size / 32) * 32)
-        self.donors = [e for e in examples if e.shows("lesion") and e.shows("lung")]
-        self.donor_odds = patient_balance(self.donors)
+        self.lesions, self.tumours = _Donors(examples, "lesion"), _Donors(examples, "tumour")
 
     def __call__(self, example: Example, rng: np.random.Generator) -> Sample:
         pixels, targets = example.unpack()
@@ -56,9 +69,13 @@ class CTAugmenter:
             if rng.random() < 0.3:
                 pixels = _change_inflation(pixels, targets["lung"], rng)
             is_healthy = "lesion" in targets and not example.shows("lesion")
-            if self.donors and is_healthy and rng.random() < 0.35:
-                donor = self.donors[rng.choice(len(self.donors), p=self.donor_odds)]
-                pixels, targets["lesion"] = _paste_lesions(pixels, targets["lung"], donor, rng)
+            if self.lesions and is_healthy and rng.random() < 0.35:
+                free = targets["lung"] * (1 - targets.get("tumour", 0))
+                pixels, targets["lesion"] = _paste_lesions(
+                    pixels, free, self.lesions.draw(rng), rng
+                )
+            elif self.tumours and is_healthy and "tumour" in targets and rng.random() < 0.6:
+                pixels, targets = _paste_tumour((pixels, targets), self.tumours.draw(rng), rng)
         angle = rng.uniform(-15, 15)
         if rng.random() < 0.35:
             angle += 90 * rng.integers(1, 4) + rng.uniform(-20, 20)
@@ -170,6 +187,39 @@ def _paste_lesions(
     blend = np.minimum(cv2.GaussianBlur(lesion, (0, 0), rng.uniform(0.8, 2)) * 1.3, 1) * lung
     opacity = np.minimum(opacity * rng.uniform(0.55, 1.25), 1.05)
     return pixels + blend * opacity * np.maximum(_TISSUE - pixels, 0), lesion * lung
+
+
+def _paste_tumour(sample: Sample, donor: Example, rng: np.random.Generator) -> Sample:
+    """Put a donor's tumour in a lung, mostly enlarged and against the wall or mediastinum."""
+    pixels, targets = sample
+    lung = (targets["lung"] > 0.5).view(np.uint8)
+    donor_pixels, donor_targets = donor.unpack()
+    donor_points = np.argwhere(donor_targets["tumour"] > 0.5)[:, ::-1]
+    donor_radius = np.sqrt(len(donor_points) / np.pi)
+    depth = cv2.distanceTransform(lung, cv2.DIST_L2, 3)
+    # A mass that left no lung around it would look like the heart or the diaphragm's dome.
+    largest = min(0.13 * max(pixels.shape), 0.95 * depth.max())
+    radius = min(donor_radius * np.exp(rng.uniform(-0.1, 1.5)), largest)
+    is_attached = rng.random() < 0.7
+    sites = np.argwhere((depth > 0.3 * radius) & (depth < (radius if is_attached else np.inf)))
+    if largest < 0.035 * max(pixels.shape) or not len(sites):
+        return sample
+    linear = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 360), radius / donor_radius)[:, :2]
+    offset = rng.choice(sites)[::-1] - linear @ donor_points.mean(axis=0)
+    outline, texture = (
+        cv2.warpAffine(layer, np.column_stack([linear, offset]), pixels.shape[::-1])
+        for layer in (donor_targets["tumour"], donor_pixels)
+    )
+    if radius > 1.6 * donor_radius:
+        # Enlarged, a small tumour is all blurred rim; a real mass is solid with a sharp edge.
+        grain = cv2.GaussianBlur(rng.standard_normal(pixels.shape, dtype=np.float32), (3, 3), 0.8)
+        texture = rng.uniform(0.86, 0.93) + rng.uniform(0, 0.04) * grain
+        outline = (outline > 0.5).astype(np.float32)
+    # It reaches past the lung's mask, or a dark seam would part it from the wall.
+    reach = cv2.dilate(lung, np.ones((5, 5), np.uint8))
+    blend = cv2.GaussianBlur(outline * reach, (0, 0), rng.uniform(0.6, 1.3))
+    pixels = pixels + np.minimum(1.2 * blend, 1) * np.maximum(texture - pixels, 0)
+    return pixels, targets | {"tumour": np.maximum(targets["tumour"], outline * targets["lung"])}
 
 
 def _narrow_field_of_view(
