@@ -18,7 +18,8 @@ def short_digest(path: Path) -> str:
 
 def is_training_image(image: LungImage) -> bool:
     """Tell whether the image's file is one of them. A re-saved copy is not recognised."""
-    return image.source.path is not None and short_digest(image.source.path) in _seen()
+    path = image.source.path
+    return path is not None and path.is_file() and short_digest(path) in _seen()
 
 
 @cache
