@@ -5,34 +5,38 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import cv2
 import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import PATH, POSITIVE, SEQUENCE, integer, one_of, parameters
 from featurelung.execution.parallel import map_images
+from featurelung.image.arrays import resize
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import LungImage, as_images, patients_of
-from featurelung.image.segmenter import Segmenter
 from featurelung.networks import runtime
 from featurelung.networks.augmentation import Example
-from featurelung.networks.framing import SIDE_MULTIPLE, VIEWS
+from featurelung.networks.framing import CT_WINDOW, SIDE_MULTIPLE, VIEWS
 from featurelung.networks.learner import Learner
+from featurelung.segmentation.cleanup import LungSegmenter
 from featurelung.segmentation.morphology import components, select
 
 SHIPPED = "shipped"
+# The best limit for the consolidation masks of the SIRM training patients.
+_CONSOLIDATION_HU = -425
 
 
 @parameters
-class TrainableSegmenter(Segmenter, Learner):
+class TrainableSegmenter(LungSegmenter, Learner):
     """A segmenter that uses given weights, or learns from annotations when `epochs > 0`."""
 
     weights: str | os.PathLike[str] | None = SHIPPED
 
-    _modality: ClassVar[str] = "ct"
     _parameter_constraints = {"weights": [*PATH, None]}
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
@@ -70,7 +74,7 @@ class TrainableSegmenter(Segmenter, Learner):
     def _annotated(
         self, images: list[LungImage], groups: Any, regions: Sequence[str], seed: int
     ) -> tuple[list[LungImage], np.ndarray]:
-        """Return the images that have something to teach, and which of them are for validation."""
+        """Return the slices that have something to teach, and which of them are for validation."""
         for region in regions:
             if not any(region in image.annotated_regions for image in images):
                 raise ValueError(
@@ -83,9 +87,11 @@ class TrainableSegmenter(Segmenter, Learner):
         # As classes, the sets of annotated regions each keep some patients to train on.
         kinds = np.array([str(sorted(images[i].annotated_regions)) for i in rows])
         is_held = self._hold_out(None if patients is None else patients[rows], kinds, seed)
-        return [
-            images[i].with_patient(None if patients is None else str(patients[i])) for i in rows
-        ], is_held
+        slices = [
+            images[i].with_patient(None if patients is None else str(patients[i])).slices()
+            for i in rows
+        ]
+        return [*chain(*slices)], np.repeat(is_held, list(map(len, slices)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -129,6 +135,8 @@ class NetworkSegmenter(TrainableSegmenter):
         model = shipped(self._name) if self.weights == SHIPPED else read_model(Path(self.weights))
         self._architecture(model)
         known = self._regions_of(model)
+        if "lesion" in known and "consolidation" not in known:
+            known = [*known, "consolidation"]
         if not self.epochs and not set(self.regions) <= set(known):
             raise ValueError(
                 f"These weights find {known}, not {list(self.regions)}. Change regions, or train."
@@ -183,6 +191,8 @@ class NetworkSegmenter(TrainableSegmenter):
             logits = {name: np.zeros_like(scores) for name, scores in logits.items()}
         if "lung" in logits:
             logits["lung"] = self._tidy_lung(logits["lung"])
+        if "consolidation" in self.regions and "consolidation" not in logits:
+            logits["consolidation"] = _dense_lesion(logits, view.pixels)
         return {region: view.restore(logits[region]) for region in self.regions}
 
     def _tidy_lung(self, logits: np.ndarray) -> np.ndarray:
@@ -216,6 +226,16 @@ class NetworkSegmenter(TrainableSegmenter):
         )
         model, self.history_ = train_mask_network(self._architecture(start), start, task, schedule)
         return model
+
+
+def _dense_lesion(logits: dict[str, np.ndarray], pixels: np.ndarray) -> np.ndarray:
+    """Return logits for the part of the lesion that is on average as dense as consolidation."""
+    lesion = np.minimum(logits["lesion"], logits.get("lung", np.inf))
+    inside = (lesion > 0).astype(np.float32)
+    excess = resize(pixels, inside.shape) - np.interp(_CONSOLIDATION_HU, CT_WINDOW, (0, 1))
+    # Only the lesion's own pixels count, or the wall beside ground glass would make it dense.
+    local = cv2.GaussianBlur(inside * excess.astype(np.float32), (0, 0), max(inside.shape) / 100)
+    return np.minimum(lesion, 100 * local)
 
 
 @cache

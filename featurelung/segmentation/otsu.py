@@ -8,15 +8,15 @@ import numpy as np
 from featurelung._estimator import integer, parameters, real
 from featurelung.image.arrays import denoise_total_variation, disc, to_unit_range
 from featurelung.image.loaded import LoadedImage, Masks
-from featurelung.image.segmenter import Segmenter
 from featurelung.networks.framing import ct_view
+from featurelung.segmentation.cleanup import LungSegmenter
 from featurelung.segmentation.morphology import enclosed_air, fill_holes, otsu, to_source
 
 _SIZE = 256
 
 
 @parameters
-class OtsuLungMask(Segmenter):
+class OtsuLungMask(LungSegmenter):
     """Attach the mask "lung": the holes in the body after Otsu's threshold. It needs no weights.
 
     Grey levels below the mean are blacked out first, which is our reading of the paper's unlisted
@@ -34,7 +34,6 @@ class OtsuLungMask(Segmenter):
     weight: float = 0.1
     erosion: int = 0
 
-    _modality = "ct"
     _parameter_constraints = {"weight": [real(0)], "erosion": [integer(0, 100)]}
 
     def _segment(self, image: LoadedImage) -> Masks:

@@ -9,8 +9,8 @@ from featurelung._estimator import integer, parameters, real
 from featurelung._jit import kernel
 from featurelung.image.arrays import disc, to_unit_range
 from featurelung.image.loaded import LoadedImage, Masks
-from featurelung.image.segmenter import Segmenter
 from featurelung.networks.framing import CT_WINDOW, ct_view
+from featurelung.segmentation.cleanup import LungSegmenter
 from featurelung.segmentation.morphology import (
     components,
     enclosed_air,
@@ -28,7 +28,7 @@ _AIRWAY_HU = -900
 
 
 @parameters
-class WatershedLungMask(Segmenter):
+class WatershedLungMask(LungSegmenter):
     """Attach the mask "lung" by flooding the Sobel gradient from markers. It needs no weights.
 
     The inner marker is the air that the body encloses, less the trachea and other small pockets
@@ -47,7 +47,6 @@ class WatershedLungMask(Segmenter):
     threshold: float = -400
     radius: int = 3
 
-    _modality = "ct"
     _parameter_constraints = {
         "threshold": [real(*CT_WINDOW, "neither")],
         "radius": [integer(0, 32)],
