@@ -18,6 +18,7 @@ from .features.base import Extractor as Extractor
 from .features.combat import ComBat as ComBat
 from .features.covariates import CovariateFeatures as CovariateFeatures
 from .features.deep import DeepFeatures as DeepFeatures
+from .features.densitometry import DensitometryFeatures as DensitometryFeatures
 from .features.gabor import GaborFeatures as GaborFeatures
 from .features.glcm import GLCMFeatures as GLCMFeatures
 from .features.gldzm import GLDZMFeatures as GLDZMFeatures
@@ -31,6 +32,7 @@ from .features.ngldm import NGLDMFeatures as NGLDMFeatures
 from .features.ngtdm import NGTDMFeatures as NGTDMFeatures
 from .features.shape import ShapeFeatures as ShapeFeatures
 from .features.union import ExtractorUnion as ExtractorUnion
+from .features.volume import VolumeFeatures as VolumeFeatures
 from .features.wavelet import WaveletFeatures as WaveletFeatures
 from .features.zernike import ZernikeFeatures as ZernikeFeatures
 from .image.loaded import LoadedImage as LoadedImage
@@ -77,6 +79,7 @@ from .segmentation.annotated import AnnotatedMask as AnnotatedMask
 from .segmentation.deeplab import DeepLabSegmenter as DeepLabSegmenter
 from .segmentation.otsu import OtsuLungMask as OtsuLungMask
 from .segmentation.segnet import SegNetSegmenter as SegNetSegmenter
+from .segmentation.sides import LungSides as LungSides
 from .segmentation.three_stage import ThreeStageLungMask as ThreeStageLungMask
 from .segmentation.unet import UNetSegmenter as UNetSegmenter
 from .segmentation.watershed import WatershedLungMask as WatershedLungMask

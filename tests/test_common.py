@@ -29,6 +29,9 @@ CLASSES = [
 ]
 # MorphologyFeatures takes no 2D image; tests/test_radiomics.py checks it.
 CLASSES.remove(fl.MorphologyFeatures)
+# These take only scans, or only HU; tests/test_whole_lung.py checks them.
+CLASSES.remove(fl.VolumeFeatures)
+CLASSES.remove(fl.DensitometryFeatures)
 EXTRACTORS = [kind for kind in CLASSES if issubclass(kind, fl.Extractor)]
 STEPS = [kind for kind in CLASSES if issubclass(kind, fl.ImageStep)]
 
@@ -77,7 +80,7 @@ def assert_same(first, second):
 
 
 def test_all_are_found():
-    assert (len(EXTRACTORS), len(STEPS)) == (14, 27)
+    assert (len(EXTRACTORS), len(STEPS)) == (14, 28)
 
 
 @pytest.mark.parametrize("kind", STEPS + EXTRACTORS)

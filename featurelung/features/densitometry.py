@@ -1,0 +1,134 @@
+"""Lung density and emphysema, as measured and freed of the reconstruction kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from featurelung._estimator import POSITIVE, parameters
+from featurelung.features.base import Extractor
+from featurelung.image.arrays import box_within, grow_box
+from featurelung.image.hounsfield import AIR
+from featurelung.image.loaded import LoadedImage
+from featurelung.image.region import Region
+from featurelung.io.errors import ImageError
+
+NAMES = ("mean_hu", "laa950", "p15_hu", "laa950_normalised", "p15_hu_normalised")
+SMOOTHING_MM = 1.25
+
+# Scanners pad what lies outside their view with -2000 or less.
+_PADDING_HU = -1500
+_SLICES_AT_ONCE = 32
+
+
+@parameters
+class DensitometryFeatures(Extractor):
+    """The density of the lung, and the usual measures of emphysema, over all voxels of a region.
+
+    `mean_hu` is the mean density, `laa950` the share of voxels below -950 HU (the low-attenuation
+    area), and `p15_hu` the density below which 15% of them lie.
+
+    A sharp kernel adds noise, which widens the histogram and can multiply `laa950`. So
+    `laa950_normalised` and `p15_hu_normalised` are measured after a Gaussian that is wider than
+    any kernel's own blur. Compare them across kernels, but not with published limits: smoothing
+    also hides the smallest holes. No measure here is corrected for the depth of the breath.
+
+    It needs measured HU and a pixel spacing. Grey pictures and estimated HU are refused.
+
+    Parameters
+    ----------
+    region : str or None
+        The mask to measure, such as "lung" or "left_lung".
+    smoothing_mm : float
+        The Gaussian's standard deviation, along every axis.
+    on_empty, n_jobs, memory, verbose
+        As in `Extractor`.
+
+    References
+    ----------
+    Gallardo-Estrella et al. 2016, European Radiology 26:478, measure the kernel's effect. They
+    remove it band by band, where we only smooth.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> noisy = np.random.default_rng(0).normal(-880, 70, (20, 64, 64))
+    >>> scan = fl.LungImage(noisy, units="hu", spacing=(1, 0.7, 0.7))
+    >>> mean, laa, p15, laa_normalised, _ = fl.DensitometryFeatures(None).fit_transform([scan])[0]
+    >>> print(f"{mean:.0f} HU; {laa:.0%} looks like emphysema, and {laa_normalised:.0%} is")
+    -880 HU; 16% looks like emphysema, and 0% is
+    """
+
+    smoothing_mm: float = SMOOTHING_MM
+
+    _works_in_3d = True
+    _parameter_constraints = {"smoothing_mm": [POSITIVE]}
+
+    def _names(self) -> tuple[str, ...]:
+        return NAMES
+
+    def _for_response(self, name: str) -> None:
+        """A response map has no HU."""
+
+    def _check_image(self, image: LoadedImage) -> None:
+        super()._check_image(image)
+        check_measurable(image)
+
+    def _measure(self, region: Region) -> list[float]:
+        return densitometry(region, self.smoothing_mm)
+
+
+def check_measurable(image: LoadedImage) -> None:
+    """Raise an `ImageError` for an image without measured HU or without a pixel size."""
+    if image.units != "hu" or image.is_estimated:
+        raise ImageError(
+            image.label,
+            "has no measured HU, which densitometry needs. Use the DICOM or NIfTI scan, unfiltered",
+        )
+    if image.spacing is None:
+        image.required_spacing()
+
+
+def densitometry(region: Region, smoothing_mm: float = SMOOTHING_MM) -> list[float]:
+    """Return the numbers in `NAMES` for a region that is not empty."""
+    plain, smooth = (
+        np.concatenate(values) for values in zip(*_values(region, smoothing_mm), strict=True)
+    )
+    return [plain.mean(dtype=np.float64), *_emphysema(plain), *_emphysema(smooth)]
+
+
+def _emphysema(values: np.ndarray) -> tuple[float, float]:
+    share = np.count_nonzero(values < -950) / len(values)
+    return share, float(np.percentile(values, 15, overwrite_input=True))
+
+
+def _values(region: Region, smoothing_mm: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the region's plain and smoothed values, a slab at a time to spare memory."""
+    image = region.image
+    assert image.spacing is not None
+    spacing = np.array(image.spacing)
+    if np.isnan(spacing[0]):
+        spacing[0] = np.median(np.diff(image.grid.heights))
+    sigmas = smoothing_mm / spacing
+    radii = np.rint(4 * sigmas).astype(int).tolist()
+    first, *others = region.box
+    step = _SLICES_AT_ONCE if image.ndim == 3 else len(region.mask)
+    for start in range(0, len(region.mask), step):
+        mask = region.mask[start : start + step]
+        box = slice(first.start + start, first.start + start + len(mask)), *others
+        read = grow_box(box, radii, image.shape)
+        pixels, inner = image.crop(read).astype(np.float32), box_within(box, read)
+        plain = pixels[inner][mask]
+        pixels[pixels < _PADDING_HU] = AIR
+        yield plain, _gaussian(pixels, sigmas, radii)[inner][mask]
+
+
+def _gaussian(pixels: np.ndarray, sigmas: np.ndarray, radii: list[int]) -> np.ndarray:
+    size = 2 * radii[-1] + 1, 2 * radii[-2] + 1
+    for plane in pixels.reshape(-1, *pixels.shape[-2:]):
+        cv2.GaussianBlur(plane, size, sigmas[-1], plane, sigmas[-2], cv2.BORDER_REFLECT)
+    return ndimage.gaussian_filter1d(pixels, sigmas[0], 0) if pixels.ndim == 3 else pixels
