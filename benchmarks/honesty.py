@@ -9,7 +9,10 @@ import sys
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 
+import featurelung as fl
 from featurelung.scoring.intervals import Resampled
 from featurelung.scoring.outcomes import Classes
 
@@ -56,8 +59,31 @@ def coverage(n_patients, truth, design, n_studies, n_resamples=1000):
     )
 
 
+def false_alarms(n_rare, n_common, n_studies):
+    """Return how often each check warns where the labels have nothing to do with the images."""
+    rng, warned = np.random.default_rng(0), []
+    model = make_pipeline(fl.AnnotatedMask(), fl.IntensityFeatures(), KNeighborsClassifier(1))
+    labels = np.repeat(["ill", "normal"], [n_rare, n_common])
+    for seed in range(n_studies):
+        images = []
+        for shape in rng.integers(24, 40, (len(labels), 2)):
+            lung = np.pad(np.ones(shape - 16), 8)
+            images.append(fl.LungImage(rng.uniform(0, 255, shape), annotations={"lung": lung}))
+        sites = rng.choice(["a", "b", "c"], len(labels))
+        frame = pd.DataFrame({"label": labels, "patient": range(len(labels)), "site": sites})
+        data = fl.Dataset(images, frame)
+        found = fl.evaluate(
+            model, data, train_sizes=[0.7], n_resamples=0, random_state=seed
+        ).findings
+        warned.append(found.groupby("check").is_warning.any().to_dict())
+        warned[-1]["any"] = found.is_warning.any()
+    return pd.DataFrame(warned).mean()
+
+
 if __name__ == "__main__":
     n_studies = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     cases = itertools.product((10, 20, 60), (0.75, 0.9), DESIGNS)
     table = pd.concat({case: coverage(*case, n_studies) for case in cases})
     print(table.unstack().round(3).to_string())
+    sizes = ((10, 10), (25, 25), (5, 45), (10, 90))
+    print(pd.DataFrame({size: false_alarms(*size, n_studies) for size in sizes}).round(3))

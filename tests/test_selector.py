@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 from sklearn.datasets import make_classification
-from sklearn.linear_model import LinearRegression, RidgeClassifier
+from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
@@ -48,6 +48,15 @@ def test_closed_form_equals_ridge_classifier(balanced, most_columns, monkeypatch
             scoring="balanced_accuracy" if balanced else "accuracy",
         )
         assert ours(columns) == pytest.approx(scores.mean())
+
+
+def test_closed_form_equals_ridge_regression():
+    y, folds = 3 * X[:, 0] + X[:, 9] + 40, list(KFold(4).split(X))
+    errors = cross_val_score(
+        Ridge(), scale(X)[:, :5], y, cv=folds, scoring="neg_mean_squared_error"
+    )
+    ours = fitness.RidgeFitness(X, y, folds, classifies=False)
+    assert ours(np.arange(5)) == pytest.approx(1 + errors.mean() / y.var())
 
 
 def test_finds_the_informative_features_and_never_loses_its_best():

@@ -135,10 +135,14 @@ def test_patient_dice_pools_within_a_patient():
     assert (ours["patient_dice"], ours["dice"]) == pytest.approx(((2 / 3 + 1) / 2, 0.8))
 
 
-def test_pool_by_patient():
-    pooled = fl.pool_by_patient([[1, 2], [5, 6], [3, 8]], ["b", "a", "b"], how=["mean", "max"])
-    assert pooled.index.tolist() == ["b", "a"]
-    assert pooled.loc["b"].to_dict() == {"0_mean": 2, "0_max": 3, "1_mean": 5, "1_max": 8}
+def test_segmentation_metrics_of_scans_pool_their_slices():
+    truth, predicted = np.random.default_rng(0).random((2, 4, 20, 20)) > 0.5
+    truth[0] = predicted[0] = False
+    whole = fl.segmentation_metrics([truth], [predicted])
+    assert whole["dice"] == 2 * np.sum(truth & predicted) / (truth.sum() + predicted.sum())
+    assert whole["boundary_f1"] == fl.segmentation_metrics(truth[1:], predicted[1:])["boundary_f1"]
+    scans = fl.make_phantoms(2, 4, size=64, sample="scan", random_state=0).images
+    assert fl.segmentation_metrics(fl.AnnotatedMask().transform(scans))["patient_dice"] == 1
 
 
 @pytest.mark.parametrize(
@@ -148,6 +152,7 @@ def test_pool_by_patient():
         ("Malignant cases", "Normal cases"),
         ("CT_COVID", "CT_NonCOVID"),
         ("covid", "covid_negative"),
+        ("Mass", "NoFinding"),
         ("abnormal", "normal"),
         (1.0, 0.0),
         ("b", "a"),

@@ -158,6 +158,21 @@ def test_image_classifiers_learn(kind, tmp_path):
     assert_predicts_alike_without_torch(model, images[:4], tmp_path)
 
 
+def test_an_image_classifier_takes_whole_scans():
+    data = fl.make_phantoms(6, 6, size=64, sample="scan", random_state=0)
+    scans = fl.AnnotatedMask("lung").transform(data.images)
+    model = fl.CNNClassifier(width=0.1, image_size=36, epochs=1, random_state=0)
+    logits = np.log(model.fit(scans, data.target).predict_proba(scans))
+    slices = [image for image in scans[0].slices() if image.masks["lung"].any()]
+    with pytest.raises(fl.ImageError, match="whole scans"):
+        model.predict(slices)
+    model.ndim_ = 2
+    areas = [image.masks["lung"].sum() for image in slices]
+    expected = np.average(np.diff(np.log(model.predict_proba(slices)))[:, 0], weights=areas)
+    assert logits.shape == (6, 2)
+    assert np.diff(logits[0])[0] == pytest.approx(expected, abs=1e-5)
+
+
 def test_the_ablations_settings_are_parameters(phantoms):
     settings = {
         "kernel_size": 2,

@@ -16,7 +16,7 @@ from featurelung.features.combat import ComBat
 from featurelung.features.covariates import CovariateFeatures
 from featurelung.models.inspection import parts_of
 from featurelung.models.pooling import SlicePooler
-from featurelung.models.regions import region_sizes
+from featurelung.models.regions import region_sizes, with_lung
 from featurelung.scoring.cohort import Cohort
 from featurelung.scoring.finding import Finding
 from featurelung.scoring.outcomes import Outcome
@@ -32,7 +32,7 @@ def baseline_predictions(
     if not cohort.images:
         return
     sizes = region_sizes(pooler.estimator_, cohort.images, pooler.n_jobs)
-    has_lung = (sizes["lung"] != 0).to_numpy() if "lung" in sizes else np.ones(len(cohort), bool)
+    has_lung = with_lung(pooler.estimator_, cohort.images, pooler.n_jobs)
     plain = make_pipeline(SimpleImputer(), StandardScaler(), outcome.baseline())
     baseline = SlicePooler(plain, focal_class=pooler.focal_class)
     for name, features in _baseline_features(pooler, cohort, sizes).items():

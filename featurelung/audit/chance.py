@@ -8,8 +8,9 @@ import pandas as pd
 from featurelung.scoring.finding import Finding
 from featurelung.scoring.metrics import balanced_accuracy
 
-# Luck gets this many standard errors above chance in about one study out of 400.
-_STANDARD_ERRORS = 2.8
+# Held-out predictions are not independent: two like patients vouch for each other, which widens
+# the spread of lucky scores by up to a half. benchmarks/honesty.py counts the false alarms.
+_STANDARD_ERRORS = 3.4
 _LEAST_LEAD = 0.1
 
 

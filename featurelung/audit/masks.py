@@ -6,13 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pandas as pd
 
 from featurelung.audit.summary import MaskSummary
 from featurelung.io.errors import listing
 from featurelung.scoring.cohort import Cohort
 from featurelung.scoring.finding import Finding
-from featurelung.splitting.holdout import Split
 
 _MOST_EMPTY_SLICES, _MOST_FAULTS = 0.3, 0.02
 
@@ -43,16 +41,10 @@ def mask_findings(cohort: Cohort, masks: Sequence[MaskSummary | None]) -> Iterat
     yield Finding("masks", sentence, is_warning, len(names))
 
 
-def lung_free_findings(
-    cohort: Cohort, splits: Sequence[Split], predictions: pd.DataFrame
-) -> Iterator[Finding]:
-    """Count the test images that got no answer, and warn if a patient got none at all."""
-    tested = np.unique(np.concatenate([test for _, test in splits]))
-    if count := len(np.setdiff1d(tested, predictions["row"])):
-        lost = np.setdiff1d(cohort.patients[tested], predictions["patient"].to_numpy(str)).tolist()
-        sentence = (
-            f"In {count} of the {len(tested)} test images no lung was found, so they got no answer"
-            " and are in no score"
-        )
-        sentence += f". That is all there is of {listing(lost)}." if lost else "."
+def lung_free_findings(cohort: Cohort, has_lung: np.ndarray) -> Iterator[Finding]:
+    """Count the images that get no answer, and warn if that is all there is of a patient."""
+    if count := int(np.count_nonzero(~has_lung)):
+        lost = np.setdiff1d(cohort.patients, cohort.patients[has_lung]).tolist()
+        sentence = f"{count} {cohort.sample}s without lung were left out of training and scoring"
+        sentence += f", and with them all of {listing(lost)}." if lost else "."
         yield Finding("lung-free slices", sentence, bool(lost), count)

@@ -19,6 +19,7 @@ from featurelung.audit.summary import ImageSummary, summarise_image, summarise_m
 from featurelung.audit.training_data import adaptation_findings, segmenter_findings
 from featurelung.execution.parallel import map_images
 from featurelung.models.inspection import segmented
+from featurelung.models.regions import with_lung
 from featurelung.scoring.cohort import Cohort
 from featurelung.scoring.finding import Finding
 from featurelung.scoring.outcomes import Outcome
@@ -58,9 +59,11 @@ def model_findings(
 ) -> Iterator[Finding]:
     """Run the checks of one pipeline, which no other pipeline has a part in."""
     headline, splits = list(protocols.items())[-1]
-    yield from lung_free_findings(cohort, splits, trial.by_image(headline))
     yield from adaptation_findings(trial.adapted)
     if cohort.images:
+        yield from lung_free_findings(
+            cohort, with_lung(trial.model, cohort.images, settings.n_jobs)
+        )
         yield from annotation_findings(trial.model, cohort, outcome, settings.n_jobs)
         yield from segmenter_findings(trial.model, cohort)
     if not settings.audit:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.utils.validation import check_consistent_length
 
 from featurelung._estimator import N_JOBS, SEQUENCE, integer, one_of, parameters, real
 from featurelung.classifiers.neural import NeuralClassifier
@@ -14,10 +17,12 @@ from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import as_images, patients_of
 from featurelung.image.region import Region
 from featurelung.image.steps import ImageEstimator
-from featurelung.image.units import check_units, common_units
+from featurelung.image.units import check_ndim, check_units, common_units
 from featurelung.io.errors import blaming
 from featurelung.networks import runtime
 from featurelung.networks.inputs import PackedPictures, pack_picture
+
+_MOST_TRAINING_SLICES = 16
 
 
 @parameters
@@ -26,6 +31,10 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
 
     X is a list of images. The network sees each as a square, black outside the mask, in an
     enhancer's colours if there are any. Training needs the `[torch]` extra and predicting does not.
+
+    Fitted on scans, it learns from up to 16 slices of each that hold the region, and weighs the
+    logits of all such slices by the region's area, as extractors do their rows. Fitted on slices,
+    it answers for a scan through `SlicePooler`.
 
     Parameters
     ----------
@@ -58,6 +67,7 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
     history_ : list of dict
         Each epoch's `network`, `loss` and `validation_loss`.
     validation_patients_ : array
+        Salted hashes of their ids.
     n_parameters_ : int
     """
 
@@ -103,8 +113,10 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
         self._schedule()  # Without PyTorch, fail before the images are prepared.
         images = as_images(X)
         self.units_ = common_units(images, type(self).__name__)
+        self.ndim_ = images[0].ndim
+        check_consistent_length(images, y, groups)
         packed = map_images(
-            self._packed_picture,
+            self._packed_pictures,
             images,
             n_jobs=self.n_jobs,
             progress="Preparing" if self.verbose else None,
@@ -113,8 +125,11 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
         architecture = {"name": "cnn", "recurrent": self._is_recurrent} | {
             name: getattr(self, name) for name in settings
         }
-        pictures = PackedPictures(packed, (3, self.image_size, self.image_size))
-        self._train(pictures, y, patients_of(images, groups), {"cnn": (architecture, self.loss)})
+        pictures = PackedPictures(list(chain(*packed)), (3, self.image_size, self.image_size))
+        owner = np.repeat(np.arange(len(images)), [len(own) for own in packed])
+        patients = patients_of(images, groups)
+        patients = None if patients is None else patients[owner]
+        self._train(pictures, np.asarray(y)[owner], patients, {"cnn": (architecture, self.loss)})
         return self
 
     def _logits(self, X: Any) -> np.ndarray:
@@ -122,17 +137,34 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
         return np.array(logits, dtype=np.float64).reshape(-1, len(self.classes_))
 
     def _image_logits(self, image: LoadedImage) -> np.ndarray:
-        return runtime.run(self.weights_["cnn"], self._picture(image)[None] * np.float32(1 / 255))
-
-    def _packed_picture(self, image: LoadedImage) -> bytes:
-        return pack_picture(self._picture(image))
-
-    def _picture(self, image: LoadedImage) -> np.ndarray:
+        logits, areas = [], []
         with blaming(image.label, type(self).__name__):
-            check_units(image, self.units_)
-            return Region(image, self.region).picture(
-                self.image_size, self.value_range, crop=self.crop
-            )
+            for region in self._slices(image):
+                picture = self._picture(region)[None] * np.float32(1 / 255)
+                logits.append(runtime.run(self.weights_["cnn"], picture))
+                areas.append(region.area or 1)
+        return np.average(logits, axis=0, weights=areas)
+
+    def _packed_pictures(self, image: LoadedImage) -> list[bytes]:
+        with blaming(image.label, type(self).__name__):
+            packed = [pack_picture(self._picture(region)) for region in self._slices(image)]
+        count = min(len(packed), _MOST_TRAINING_SLICES)
+        return [packed[(2 * i + 1) * len(packed) // (2 * count)] for i in range(count)]
+
+    def _slices(self, image: LoadedImage) -> Iterable[Region]:
+        check_ndim(image, self.ndim_)
+        check_units(image, self.units_)
+        region = Region(image, self.region)
+        if image.ndim == 2:
+            return [region]
+        return region.slices() if region.area else [Region(image.slice(0), self.region)]
+
+    def _picture(self, region: Region) -> np.ndarray:
+        return region.picture(self.image_size, self.value_range, crop=self.crop)
+
+    def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        state = super()._upgrade(state, version)
+        return state | {"ndim_": 2} if version == 1 and "units_" in state else state
 
 
 @parameters

@@ -64,7 +64,7 @@ def _splitter(cv: Any, cohort: Cohort) -> Any:
     if isinstance(cv, PredefinedSplit):
         if len(cv.test_fold) != len(cohort):
             raise ValueError(f"cv has {len(cv.test_fold)} folds' numbers for {len(cohort)} rows.")
-        return PredefinedSplit(cv.test_fold[~cohort.is_test])
+        return check_cv(list(PredefinedSplit(cv.test_fold[~cohort.is_test]).split()))
     if isinstance(cv, Iterable) and cohort.is_test.any():
         raise ValueError(
             "cv lists rows by position, but the test rows were set aside. Pass a splitter instead."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from pathlib import Path
 
 import pandas as pd
 
@@ -72,6 +73,16 @@ class Evaluation(ResultTables):
             for table in (first, second)
         )
         return (ours - theirs).table().set_index("metric")
+
+    def save(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Write what a paper needs into `tables` and `figures` in a folder, and return the paths.
+
+        `tables` gets the held-out predictions and the other tables as CSV, the scores as LaTeX, and
+        a methods paragraph. `figures` gets each plot as PNG and PDF.
+        """
+        from featurelung.report.files import write_files  # Matplotlib is slow to import.
+
+        return write_files(self, Path(folder))
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one self-contained page."""

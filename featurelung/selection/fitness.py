@@ -59,16 +59,29 @@ class EstimatorFitness:
 
 
 class RidgeFitness:
-    """The accuracy of a ridge classifier on standardised columns, in closed form.
+    """The accuracy of a ridge classifier, or R² of a regressor, on standardised columns.
 
     A subset's normal equations are a block of the full ones, so those are formed once a fold.
     With `balanced`, each class has the same weight in the fit and in the score.
     """
 
-    def __init__(self, X: np.ndarray, y: np.ndarray, folds: Folds, *, balanced: bool) -> None:
+    def __init__(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        folds: Folds,
+        *,
+        balanced: bool = False,
+        classifies: bool = True,
+    ) -> None:
         self.columns = np.ascontiguousarray(standardised(X).T)
-        classes, self.labels = np.unique(y, return_inverse=True)
-        targets = np.eye(len(classes))[self.labels]
+        self.classifies = classifies
+        if classifies:
+            classes, self.labels = np.unique(y, return_inverse=True)
+            targets = np.eye(len(classes))[self.labels]
+        else:
+            self.labels = standardised(y[:, None])[:, 0]
+            targets = self.labels[:, None]
         self.folds = folds
         self.weights = [self._weights(train, balanced) for train, _ in folds]
         self.test_weights = [self._weights(test, balanced) / len(test) for _, test in folds]
@@ -92,12 +105,18 @@ class RidgeFitness:
         intercepts = self.priors - np.einsum("fc,fck->fk", self.means[:, columns], coefficients)
         chosen = self.columns[columns].T
         scores = [
-            weights @ ((chosen[test] @ slopes + intercept).argmax(axis=1) == self.labels[test])
+            weights @ self._merits(chosen[test] @ slopes + intercept, self.labels[test])
             for (_, test), weights, slopes, intercept in zip(
                 self.folds, self.test_weights, coefficients, intercepts, strict=True
             )
         ]
         return float(sum(scores) / len(scores))
+
+    def _merits(self, outputs: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """R² is relative to the variance of all rows, which one patient's fold would not have."""
+        if self.classifies:
+            return outputs.argmax(axis=1) == truth
+        return 1 - (outputs[:, 0] - truth) ** 2
 
     def _weights(self, rows: np.ndarray, balanced: bool) -> np.ndarray:
         """Return weights that sum to the number of rows."""

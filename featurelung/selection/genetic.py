@@ -12,7 +12,7 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier
 from sklearn.feature_selection import SelectorMixin
-from sklearn.linear_model import RidgeClassifier
+from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.model_selection import PredefinedSplit, check_cv
 from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import HasMethods
@@ -31,6 +31,8 @@ from featurelung.selection.fitness import (
 from featurelung.splitting.folds import PatientFolds
 from featurelung.splitting.holdout import TooFewPatientsError
 
+_MOST_CLASSES = 10
+
 
 @parameters
 class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
@@ -42,13 +44,14 @@ class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
     Parameters
     ----------
     estimator : estimator, optional
-        The model that scores a subset. By default a ridge classifier, solved in closed form.
+        The model that scores a subset. By default ridge, solved in closed form: a classifier, or
+        a regressor if y holds fractions or over ten distinct floats. For grades, pass a regressor.
     population_size, n_generations : int
     max_features : int, optional
     cv : int, splitter or iterable of splits
         With `groups`, a number or a splitter makes folds of patients, as `PatientFolds` does.
     scoring : str or callable, optional
-        By default the estimator's own score, or balanced accuracy for the ridge classifier.
+        By default the estimator's own score, or for ridge balanced accuracy or R².
     crossover_rate : float
         The chance that two parents are crossed uniformly.
     mutation_rate : float, optional
@@ -67,6 +70,13 @@ class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
         and of each generation.
     n_evaluations_ : int
         The number of distinct subsets, each scored once.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(80, 6))
+    >>> GeneticSelector(size_penalty=0.1, random_state=0).fit(X, 2 * X[:, 3]).get_support(True)
+    array([3])
     """
 
     estimator: Any = field(default=None, kw_only=False)
@@ -185,14 +195,23 @@ class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
             ]
             estimator = clone(self.estimator).set_params(**dict.fromkeys(unseeded, seed))
             return EstimatorFitness(X, y, folds, estimator, self.scoring, groups)
+        if not self._classifies(y):
+            if self.scoring in (None, "r2"):
+                return RidgeFitness(X, y, folds, classifies=False)
+            return EstimatorFitness(standardised(X), y, folds, Ridge(RIDGE_PENALTY), self.scoring)
         if self.scoring in (None, "accuracy", "balanced_accuracy"):
             return RidgeFitness(X, y, folds, balanced=self.scoring != "accuracy")
         return EstimatorFitness(
             standardised(X), y, folds, RidgeClassifier(RIDGE_PENALTY), self.scoring
         )
 
+    def _classifies(self, y: np.ndarray) -> bool:
+        if self.estimator is not None:
+            return is_classifier(self.estimator)
+        return y.dtype.kind != "f" or bool(np.all(y % 1 == 0) and len(np.unique(y)) <= _MOST_CLASSES)
+
     def _folds(self, X: np.ndarray, y: np.ndarray, groups: Any) -> Folds:
-        classifies = self.estimator is None or is_classifier(self.estimator)
+        classifies = self._classifies(y)
         if classifies:
             check_classification_targets(y)
             if len(np.unique(y)) < 2:
