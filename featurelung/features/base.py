@@ -192,13 +192,14 @@ class _Columns:
         self.extractor, self.response = extractor, response
         self.step = type(extractor).__name__
         self.width = len(extractor.get_feature_names_out())
+        self.empty_row = np.full(self.width, extractor._empty_value())
         self.fingerprint = fingerprint(extractor) if extractor.memory else None
 
     def rows(self, images: list[LoadedImage], regions: _Regions) -> Sequence[np.ndarray]:
         store = store_for(self.extractor.memory, "rows") if self.fingerprint else None
         with blaming(images[0].label, self.step):
             if store is None:
-                return list(self._compute(images, regions))
+                return self._compute(images, regions)
             packed = store.get(
                 [hash_text(image.key, self.fingerprint) for image in images],
                 lambda missing: [
@@ -207,33 +208,32 @@ class _Columns:
             )
         return [np.frombuffer(row) for row in packed]
 
-    def _compute(self, images: list[LoadedImage], regions: _Regions) -> np.ndarray:
+    def _compute(self, images: list[LoadedImage], regions: _Regions) -> list[np.ndarray]:
+        found = [self._region(image, regions) for image in images]
+        filled = [region for region in found if region.mask.size]
+        if self.extractor.ndim_ == 3 and not self.extractor._works_in_3d:
+            rows = iter([self._mean_over_slices(region) for region in filled])
+        else:
+            rows = iter(self._measure(filled) if filled else [])
+        return [next(rows) if region.mask.size else self.empty_row for region in found]
+
+    def _region(self, image: LoadedImage, regions: _Regions) -> Region:
         extractor = self.extractor
-        found = {}
-        for row, image in enumerate(images):
-            with blaming(image.label, self.step):
-                extractor._check_image(image)
-                key = image, extractor.region
-                region = regions.get(key) or regions.setdefault(key, Region(*key))
-                if extractor._measures_shape:
-                    region = region.untrimmed
-                if region.mask.size:
-                    found[row] = region
-                elif extractor.on_empty == "error":
-                    raise ValueError(
-                        f"its {extractor.region} mask is empty. on_empty='zeros' or 'nan' allows"
-                        " that"
-                    )
-        rows = np.full((len(images), self.width), extractor._empty_value())
-        if extractor.ndim_ == 3 and not extractor._works_in_3d:
-            for row, region in found.items():
-                rows[row] = self._mean_over_slices(region)
-        elif found:
-            rows[list(found)] = self._measure(list(found.values()))
-        return rows
+        with blaming(image.label, self.step):
+            extractor._check_image(image)
+            key = image, extractor.region
+            region = regions.get(key) or regions.setdefault(key, Region(*key))
+            if extractor._measures_shape:
+                region = region.untrimmed
+            if not region.mask.size and extractor.on_empty == "error":
+                raise ValueError(
+                    f"its {extractor.region} mask is empty. on_empty='zeros' or 'nan' allows that"
+                )
+        return region
 
     def _measure(self, regions: list[Region]) -> list[np.ndarray]:
-        return [np.reshape(row, self.width) for row in self.extractor._measure_batch(regions)]
+        rows = self.extractor._measure_batch(regions)
+        return [np.asarray(row, float).reshape(self.width) for row in rows]
 
     def _mean_over_slices(self, region: Region) -> np.ndarray:
         total, slices = np.zeros(self.width), region.slices()
@@ -260,10 +260,12 @@ def _warn_of_gaps(table: np.ndarray, blocks: list[_Columns], images: list[LungIm
 
 
 def _rows(blocks: list[_Columns], images: list[LoadedImage]) -> list[np.ndarray]:
-    parts = []
+    parts: list[Sequence[np.ndarray]] = []
     # One map at a time, so that a bank takes no more memory than one of its maps.
     for response, group in groupby(blocks, lambda block: block.response):
         regions: _Regions = {}
         mapped = [response._apply(image) for image in images] if response else images
         parts += [block.rows(mapped, regions) for block in group]
+    if len(parts) == 1:
+        return list(parts[0])
     return [np.concatenate(row) for row in zip(*parts, strict=True)]

@@ -46,7 +46,7 @@ class GLDZMFeatures(TextureExtractor):
         zone_of, level_of = label_zones(block)
         distances = region.cached(("distances", block.ndim), lambda: _distances(region, block.ndim))
         distance_of = np.full(len(level_of), 2**32 - 1, np.uint32)
-        _lower_to_nearest(block.flat, distances[block.index].ravel(), zone_of, distance_of)
+        _lower_to_nearest(block.flat, distances[block.place].ravel(), zone_of, distance_of)
         counts, sizes = count_zones(level_of, distance_of, block.n_levels)
         return size_features(counts, sizes, len(zone_of))[:, :16]
 

@@ -130,13 +130,11 @@ class IntensityFeatures(LevelExtractor):
         return row
 
     def _histogram(self, region: Region, ordered: np.ndarray) -> list[Any]:
-        bins = self._bins(region)
-        levels = bins.levels_of(ordered)
-        counts = np.diff(np.searchsorted(levels, np.arange(1, bins.n_levels + 2, dtype=np.uint16)))
-        shares = counts / len(levels)
+        counts = self._bins(region).count(ordered)
+        shares = counts / len(ordered)
         gradient = np.gradient(counts) if len(counts) > 1 else np.zeros(1)
         return [
-            *statistics(levels.astype(np.float32)),
+            *statistics(np.repeat(np.arange(1, len(counts) + 1, dtype=np.float32), counts)),
             *(counts.argmax() + 1, entropy(shares), shares @ shares),
             *(gradient.max(), gradient.argmax() + 1, gradient.min(), gradient.argmin() + 1),
         ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Self
 
-import numpy as np
 
 from featurelung._estimator import POSITIVE, SEQUENCE, integer, one_of, parameters
 from featurelung.features.base import Extractor
@@ -55,6 +54,3 @@ class LevelExtractor(Extractor):
 
     def _bins(self, region: Region) -> Bins:
         return region.bins(self.n_levels, self.value_range, self.bin_width)
-
-    def _levels(self, region: Region) -> np.ndarray:
-        return region.levels(self.n_levels, self.value_range, self.bin_width)

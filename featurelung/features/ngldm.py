@@ -7,7 +7,7 @@ import numpy as np
 from featurelung._estimator import integer, parameters
 from featurelung._jit import kernel
 from featurelung.features.matrices import size_feature_names, size_features
-from featurelung.features.texture import WINDOW, Block, Offsets, TextureExtractor
+from featurelung.features.texture import WINDOW, Block, Offsets, TextureExtractor, square
 from featurelung.image.region import Region
 
 
@@ -46,27 +46,26 @@ class NGLDMFeatures(TextureExtractor):
 
     def _describe(self, block: Block, region: Region) -> np.ndarray:
         sizes = np.arange(1, 3**block.ndim + 1)
-        counts = np.zeros((1, block.n_levels + 1, len(sizes)), np.int64)
-        scratch = np.empty(WINDOW, np.uint16)
-        _count_dependences(block.flat, block.offsets, int(self.tolerance), scratch, counts[0])
-        return size_features(counts[:, 1:], sizes, counts.sum())
+        counts = np.zeros((1, block.n_levels + 1, len(sizes) + 1), np.int64)
+        _count_dependences(block.flat, *block.squares, int(self.tolerance), counts[0])
+        return size_features(counts[:, 1:, 1:], sizes, counts.sum())
 
 
 @kernel
 def _count_dependences(
-    flat: np.ndarray, offsets: Offsets, tolerance: int, n_alike: np.ndarray, counts: np.ndarray
+    flat: np.ndarray, width: int, corners: Offsets, tolerance: int, counts: np.ndarray
 ) -> None:
-    """Count voxels by level and by their number of dependent neighbours."""
-    most, end = np.int16(tolerance), len(flat) - offsets[-1]
-    for start in range(offsets[-1], end, WINDOW):
+    """Count voxels by level and by how many around them are alike, themselves included."""
+    most, end = np.int16(tolerance), len(flat) + corners[0]
+    for start in range(-corners[0], end, WINDOW):
         here = flat[start : min(start + WINDOW, end)]
-        for x in range(len(here)):
-            n_alike[x] = 0
-        for offset in offsets:
-            before, after = flat[start - offset :], flat[start + offset :]
+        n_alike = np.zeros(len(here), np.uint16)
+        for corner in corners:
+            above = flat[start + corner :]
+            middle, below = above[width:], above[2 * width :]
             for x in range(len(here)):
                 count = n_alike[x]
-                for other in (before[x], after[x]):
+                for other in square(above, middle, below, x):
                     gap = np.int16(abs(np.int16(other - here[x])))
                     count = np.uint16(count + ((other != 0) & (gap <= most)))
                 n_alike[x] = count

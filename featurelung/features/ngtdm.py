@@ -6,7 +6,7 @@ import numpy as np
 
 from featurelung._estimator import parameters
 from featurelung._jit import kernel
-from featurelung.features.texture import WINDOW, Block, Offsets, TextureExtractor
+from featurelung.features.texture import WINDOW, Block, Offsets, TextureExtractor, square
 from featurelung.image.region import Region
 
 # IBSI's value for the coarseness of a flat region.
@@ -41,49 +41,44 @@ class NGTDMFeatures(TextureExtractor):
     def _describe(self, block: Block, region: Region) -> np.ndarray:
         # Kept apart by the number of neighbours, the sums stay whole numbers.
         tallies = np.zeros((3**block.ndim, block.n_levels + 1, 2), np.int64)
-        _tally_differences(block.flat, block.offsets, np.empty((2, WINDOW), np.uint16), tallies)
-        counts, differences = np.zeros((2, block.n_levels + 1))
-        total = _pool(tallies, counts, differences)
-        return (
-            np.array([_describe_tones(counts, differences, total)]) if total else np.empty((0, 5))
-        )
+        _tally_differences(block.flat, *block.squares, tallies)
+        row = _describe_tones(*_pool(tallies))
+        return np.array([row]) if row[0] else np.empty((0, len(row)))
 
 
 @kernel
-def _tally_differences(
-    flat: np.ndarray, offsets: Offsets, scratch: np.ndarray, tallies: np.ndarray
-) -> None:
+def _tally_differences(flat: np.ndarray, width: int, corners: Offsets, tallies: np.ndarray) -> None:
     """By number of neighbours n and level: count voxels, and sum n times their differences."""
-    sums, n_neighbours, end = scratch[0], scratch[1], len(flat) - offsets[-1]
-    for start in range(offsets[-1], end, WINDOW):
+    end = len(flat) + corners[0]
+    for start in range(-corners[0], end, WINDOW):
         here = flat[start : min(start + WINDOW, end)]
-        for x in range(len(here)):
-            sums[x] = n_neighbours[x] = 0
-        for offset in offsets:
-            before, after = flat[start - offset :], flat[start + offset :]
+        excesses, n_inside = np.zeros(len(here), np.int16), np.zeros(len(here), np.uint16)
+        for corner in corners:
+            above = flat[start + corner :]
+            middle, below = above[width:], above[2 * width :]
             for x in range(len(here)):
-                first, second = before[x], after[x]
-                sums[x] += first + second
-                n_neighbours[x] += np.uint16(first != 0) + np.uint16(second != 0)
+                total = count = np.uint16(0)
+                for other in square(above, middle, below, x):
+                    total, count = np.uint16(total + other), np.uint16(count + (other != 0))
+                excesses[x] += total - count * here[x]
+                n_inside[x] += count
         for x in range(len(here)):
-            sums[x] = abs(np.int16(sums[x] - n_neighbours[x] * here[x]))
-        for x in range(len(here)):
-            level, n, excess = here[x], n_neighbours[x], sums[x]
-            if level:
+            if here[x]:
+                level, n, excess = here[x], np.uint16(n_inside[x] - 1), abs(excesses[x])
                 tallies[n, level, 0] += 1
                 tallies[n, level, 1] += excess
 
 
 @kernel
-def _pool(tallies: np.ndarray, counts: np.ndarray, differences: np.ndarray) -> int:
+def _pool(tallies: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
     """For each level, count the voxels that have neighbours and sum their differences."""
-    total = 0
+    counts, differences, total = np.zeros(tallies.shape[1]), np.zeros(tallies.shape[1]), 0
     for n in range(1, len(tallies)):
         for level in range(len(counts)):
             counts[level] += tallies[n, level, 0]
             differences[level] += tallies[n, level, 1] / n
             total += tallies[n, level, 0]
-    return total
+    return counts, differences, total
 
 
 @kernel
@@ -104,7 +99,7 @@ def _describe_tones(counts: np.ndarray, s: np.ndarray, total: int) -> tuple[floa
                 complexity += abs(i - j) * (pi * s[i] + pj * s[j]) / (pi + pj)
                 strength += (pi + pj) * (i - j) ** 2
     if not weighted:
-        return _FLAT, 0.0, 0.0, 0.0, 0.0
+        return _FLAT if total else 0.0, 0.0, 0.0, 0.0, 0.0
     return (
         1 / weighted,
         contrast / (n_present * (n_present - 1)) * all_s / total,

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from featurelung._estimator import one_of, parameters
+from featurelung._jit import kernel
 from featurelung.features.levels import LevelExtractor
 from featurelung.image.region import Region
 
@@ -34,11 +36,12 @@ def steps(ndim: int) -> list[tuple[int, ...]]:
 def offsets_in(shape: tuple[int, ...], distance: int = 1) -> Offsets:
     """Return how far each of `steps` moves in a flat array of this shape; the last is longest."""
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return tuple((distance * np.dot(steps(len(shape)), strides)).tolist())
+    return tuple(
+        int(distance) * sum(map(operator.mul, step, strides)) for step in steps(len(shape))
+    )
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """The voxels that give one matrix, or one for each direction.
 
     Attributes
@@ -48,14 +51,14 @@ class Block:
     n_levels : int
     ndim : int
         How many of the last axes hold neighbours: 2 keeps the slices of a volume apart.
-    index : int or slice
+    place : int or slice
         Where `levels` lies in the whole region's array.
     """
 
     levels: np.ndarray
     n_levels: int
     ndim: int
-    index: int | slice
+    place: int | slice
 
     @property
     def flat(self) -> np.ndarray:
@@ -64,6 +67,29 @@ class Block:
     @property
     def offsets(self) -> Offsets:
         return offsets_in(self.levels.shape[-self.ndim :])
+
+    @property
+    def squares(self) -> tuple[int, Offsets]:
+        """The width, and the offsets of the first voxels of the 3 x 3 squares around a voxel."""
+        height, width = self.levels.shape[-2:]
+        first, plane = -width - 1, height * width
+        return width, (first,) if self.ndim == 2 else (first - plane, first, first + plane)
+
+
+@kernel
+def square(above: np.ndarray, middle: np.ndarray, below: np.ndarray, x: int) -> tuple[int, ...]:
+    """Return the nine levels from `x` on in three rows, in a form that Numba vectorises."""
+    return (
+        above[x],
+        above[x + 1],
+        above[x + 2],
+        middle[x],
+        middle[x + 1],
+        middle[x + 2],
+        below[x],
+        below[x + 1],
+        below[x + 2],
+    )
 
 
 @parameters
@@ -100,10 +126,11 @@ class TextureExtractor(LevelExtractor):
 
     def _measure(self, region: Region) -> np.ndarray:
         rows = self._rows(region)
-        return rows.sum(axis=0) / max(len(rows), 1)
+        return rows[0] if len(rows) == 1 else rows.sum(axis=0) / max(len(rows), 1)
 
     def _rows(self, region: Region) -> np.ndarray:
-        levels, n_levels = self._levels(region), self._bins(region).n_levels
+        bins = self._bins(region)
+        levels, n_levels = region.binned(bins), bins.n_levels
         if levels.ndim == 2 or self.aggregation != "2d":
             ndim = levels.ndim if self.aggregation == "3d" else 2
             return self._describe(Block(levels, n_levels, ndim, slice(None)), region)

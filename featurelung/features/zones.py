@@ -12,28 +12,29 @@ from featurelung.features.texture import Block, Offsets, steps
 
 def label_zones(block: Block) -> tuple[np.ndarray, np.ndarray]:
     """Return the zone of each voxel of the region, in the array's order, and each zone's level."""
-    flat, offsets = block.flat, block.offsets
-    n_voxels = np.count_nonzero(flat)
-    zone_of, parent = np.empty(n_voxels, np.uint32), np.empty(n_voxels + 1, np.uint32)
-    level_of = np.empty(n_voxels + 1, np.uint16)
-    recent = np.empty(2 ** offsets[-1].bit_length(), np.uint32)
-    first, others = _joins(block.ndim)
-    n_zones = _label(
-        flat, offsets, np.array((*offsets, 0)), first, others, recent, parent, zone_of, level_of
-    )
-    return zone_of, level_of[:n_zones]
+    offsets = block.offsets
+    return _label(block.flat, offsets, 2 ** offsets[-1].bit_length(), *_joins(block.ndim))
 
 
+@kernel
 def count_zones(
     level_of: np.ndarray, size_of: np.ndarray, n_levels: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Count zones by level and size; only the sizes that occur get a column."""
-    column_of = np.zeros(int(size_of.max()) + 1, np.uint32)
-    _mark(size_of, column_of)
-    sizes = np.flatnonzero(column_of)
-    column_of[sizes] = np.arange(len(sizes))
-    counts = np.zeros((1, n_levels, len(sizes)), np.int64)
-    _count(level_of, size_of, column_of, counts[0])
+    largest = n_sizes = 0
+    for size in size_of:
+        largest = max(largest, size)
+    column_of = np.zeros(largest + 1, np.int32)
+    for size in size_of:
+        column_of[size] = 1
+    for size in range(largest + 1):
+        n_sizes += column_of[size]
+        column_of[size] = n_sizes - 1
+    counts, sizes = np.zeros((1, n_levels, n_sizes), np.int64), np.zeros(n_sizes, np.int64)
+    for zone in range(len(level_of)):
+        column = column_of[size_of[zone]]
+        counts[0, level_of[zone] - 1, column] += 1
+        sizes[column] = size_of[zone]
     return counts, sizes
 
 
@@ -58,21 +59,21 @@ def _joins(ndim: int) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel
 def _label(
-    flat: np.ndarray,
-    offsets: Offsets,
-    back: np.ndarray,
-    first: np.ndarray,
-    others: np.ndarray,
-    recent: np.ndarray,
-    parent: np.ndarray,
-    zone_of: np.ndarray,
-    level_of: np.ndarray,
-) -> int:
-    """Label by union-find, and return the number of zones. `recent` is a ring of labels.
+    flat: np.ndarray, offsets: Offsets, ring_size: int, first: np.ndarray, others: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Label by union-find, with the latest voxels' labels in a ring.
 
     In noisy lung no branch on a level is predictable, so each voxel takes a new label for now, and
     keeps it only if no earlier neighbour has its level.
     """
+    n_inside = 0
+    for place in range(len(flat)):
+        n_inside += flat[place] != 0
+    zone_of, parent = np.empty(n_inside, np.uint32), np.empty(n_inside + 1, np.uint32)
+    level_of, recent = np.empty(n_inside + 1, np.uint16), np.empty(ring_size, np.uint32)
+    back = np.zeros(len(offsets) + 1, np.int64)
+    for direction in range(len(offsets)):
+        back[direction] = offsets[direction]
     wrap = len(recent) - 1
     n_labels = n_voxels = np.uint64(0)
     for place in range(offsets[-1], len(flat)):
@@ -104,7 +105,7 @@ def _label(
         n_zones += np.uint64(owner == old)
     for voxel in range(len(zone_of)):
         zone_of[voxel] = parent[zone_of[voxel]]
-    return int(n_zones)
+    return zone_of, level_of[:n_zones]
 
 
 @kernel
@@ -113,17 +114,3 @@ def _root(parent: np.ndarray, label: np.uint32) -> np.uint32:
         parent[label] = parent[parent[label]]
         label = parent[label]
     return label
-
-
-@kernel
-def _mark(size_of: np.ndarray, occurs: np.ndarray) -> None:
-    for size in size_of:
-        occurs[size] = 1
-
-
-@kernel
-def _count(
-    level_of: np.ndarray, size_of: np.ndarray, column_of: np.ndarray, counts: np.ndarray
-) -> None:
-    for zone in range(len(level_of)):
-        counts[level_of[zone] - 1, column_of[size_of[zone]]] += 1

@@ -39,17 +39,59 @@ class Bins(NamedTuple):
             )
         return cls(low, 1 / width, n_levels)
 
-    def levels_of(self, values: np.ndarray) -> np.ndarray:
-        """Return each value's bin, from 1; those beyond the ends fall into the outer bins."""
-        levels = np.empty(len(values), np.uint16)
-        _fill_levels(values.astype(np.float32, copy=False), *self, levels)
+    def levels_in(self, pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """Return bins from 1 inside a mask, and 0 outside it and in a one-pixel rim.
+
+        Values beyond the ends fall into the outer bins.
+        """
+        levels = np.zeros([length + 2 for length in mask.shape], np.uint16)
+        planes = (
+            zip(pixels, mask, levels[1:], strict=False)
+            if mask.ndim == 3
+            else [(pixels, mask, levels)]
+        )
+        for values, inside, plane in planes:
+            _fill_levels(values.astype(np.float32, order="C"), inside, *self, plane)
         return levels
+
+    def count(self, ordered: np.ndarray) -> np.ndarray:
+        """Return how many of some sorted values fall into each bin."""
+        counts = np.zeros(self.n_levels, np.int64)
+        _count_sorted(ordered.astype(np.float32, copy=False), *self, counts)
+        return counts
+
+
+@kernel
+def _bin_of(value: float, low: float, density: float, n_levels: int) -> np.int32:
+    return np.int32(min(max((value - low) * density + _NUDGE, 0.0), n_levels - 1.0))
 
 
 @kernel
 def _fill_levels(
-    values: np.ndarray, low: float, density: float, n_levels: int, levels: np.ndarray
+    pixels: np.ndarray,
+    mask: np.ndarray,
+    low: float,
+    density: float,
+    n_levels: int,
+    levels: np.ndarray,
 ) -> None:
-    for index in range(len(values)):
-        position = min(max((values[index] - low) * density + _NUDGE, 0.0), n_levels - 1.0)
-        levels[index] = np.int32(position) + 1
+    for row in range(len(pixels)):
+        values, inside, line = pixels[row], mask[row], levels[row + 1, 1:]
+        for x in range(len(values)):
+            line[x] = (_bin_of(values[x], low, density, n_levels) + 1) * inside[x]
+
+
+@kernel
+def _count_sorted(
+    ordered: np.ndarray, low: float, density: float, n_levels: int, counts: np.ndarray
+) -> None:
+    start = 0
+    for level in range(n_levels):
+        first, last = start, len(ordered)
+        while first < last:
+            middle = (first + last) // 2
+            if _bin_of(ordered[middle], low, density, n_levels) <= level:
+                first = middle + 1
+            else:
+                last = middle
+        counts[level], start = first - start, first

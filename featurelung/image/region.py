@@ -59,9 +59,13 @@ class Region:
         self._slices: dict[int, Region] = {}
 
     @once
+    def _crop(self) -> np.ndarray:
+        return self.image.crop(self.box)
+
+    @once
     def pixels(self) -> np.ndarray:
         """The float32 pixels of the bounding box."""
-        return np.require(self.image.crop(self.box), np.float32, ["C", "W"])
+        return self._crop.astype(np.float32, order="C")
 
     @once
     def area(self) -> int:
@@ -71,7 +75,7 @@ class Region:
     @once
     def voxels(self) -> np.ndarray:
         """The values inside the mask, as float32 unless the image has more precision."""
-        inside = self.image.crop(self.box)[self.mask]
+        inside = self._crop[self.mask]
         return inside.astype(np.result_type(inside, np.float32), copy=False)
 
     @once
@@ -82,6 +86,8 @@ class Region:
     @once
     def extremes(self) -> tuple[float, float]:
         """The lowest and the highest value, rounded as `pixels` are."""
+        if self.mask.ndim == 2:
+            return cv2.minMaxLoc(self.pixels, self.mask.view(np.uint8))[:2]
         return float(np.float32(self.voxels.min())), float(np.float32(self.voxels.max()))
 
     @property
@@ -155,13 +161,11 @@ class Region:
         self, n_levels: int, value_range: ValueRange | str = None, bin_width: float | None = None
     ) -> np.ndarray:
         """Return bins from 1 inside the mask, and 0 outside it and in a one-pixel rim."""
-        bins = self.bins(n_levels, value_range, bin_width)
-        return self.cached(bins, lambda: self._levels_in(bins))
+        return self.binned(self.bins(n_levels, value_range, bin_width))
 
-    def _levels_in(self, bins: Bins) -> np.ndarray:
-        levels = np.zeros([length + 2 for length in self.mask.shape], np.uint16)
-        levels[(slice(1, -1),) * levels.ndim][self.mask] = bins.levels_of(self.voxels)
-        return levels
+    def binned(self, bins: Bins) -> np.ndarray:
+        """Return `levels` for the result of `bins`."""
+        return self.cached(bins, lambda: bins.levels_in(self._crop, self.mask))
 
     def picture(self, side: int, value_range: ValueRange, *, crop: bool = True) -> np.ndarray:
         """Return the box or the whole image as (3, side, side) bytes, black outside the mask."""
