@@ -43,6 +43,9 @@ from .image.segmenter import Segmenter as Segmenter
 from .image.steps import Filter as Filter
 from .image.steps import ImageStep as ImageStep
 from .io.errors import ImageError as ImageError
+from .models.explanation import Explanation as Explanation
+from .models.explanation import explain as explain
+from .models.guard import unfamiliar as unfamiliar
 from .models.pooling import SlicePooler as SlicePooler
 from .preprocessing.enhancers import ClusterEnhancer as ClusterEnhancer
 from .preprocessing.enhancers import ColorCodingEnhancer as ColorCodingEnhancer
@@ -67,6 +70,7 @@ from .preprocessing.wiener import ImprovedWienerFilter as ImprovedWienerFilter
 from .report.plots import plot_agreement as plot_agreement
 from .report.plots import plot_calibration as plot_calibration
 from .report.plots import plot_confusion as plot_confusion
+from .report.plots import plot_explanation as plot_explanation
 from .report.plots import plot_importances as plot_importances
 from .report.plots import plot_masks as plot_masks
 from .report.plots import plot_roc as plot_roc

@@ -16,7 +16,7 @@ from sklearn.model_selection import (
 )
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 
 import featurelung as fl
@@ -320,6 +320,18 @@ def test_a_models_own_threshold_decides(cohort):
     result = fl.evaluate_fitted(model, cohort.subset(cohort.target == "lesion"), audit=False)
     assert set(result.predictions["predicted"]) == {"clear"}
     assert "of one class" in result.verdict[0]
+
+
+def test_steps_that_are_not_ours(cohort):
+    stack = FunctionTransformer(lambda images: np.array([image.pixels for image in images]))
+    model = make_pipeline(stack, FunctionTransformer(lambda X: X.std(axis=1)[:, ::16]), SVC())
+    assert len(fl.evaluate(model, cohort, cv=2, n_resamples=0).importances) == 8
+
+
+def test_own_regions_raise_no_warning_unless_having_one_tells(cohort):
+    model = make_pipeline(fl.AnnotatedMask("lung"), fl.IntensityFeatures(), SVC())
+    found = fl.evaluate(model, cohort, cv=2, audit=False, n_resamples=0).findings
+    assert found.set_index("check")["is_warning"].to_dict() == {"annotations": False}
 
 
 def test_listed_rows_are_refused_once_rows_are_set_aside(cohort):

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 from featurelung.features.combat import ComBat
 from featurelung.features.covariates import CovariateFeatures
-from featurelung.models.inspection import parts_of
+from featurelung.models.inspection import measured_regions, parts_of
 from featurelung.models.pooling import SlicePooler
 from featurelung.models.regions import region_sizes, with_lung
 from featurelung.scoring.cohort import Cohort
@@ -34,7 +34,7 @@ def baseline_predictions(
     sizes = region_sizes(pooler.estimator_, cohort.images, pooler.n_jobs)
     has_lung = with_lung(pooler.estimator_, cohort.images, pooler.n_jobs)
     plain = make_pipeline(SimpleImputer(), StandardScaler(), outcome.baseline())
-    baseline = SlicePooler(plain, focal_class=pooler.focal_class)
+    baseline = SlicePooler(plain, focal_class=pooler.focal_class, guard=False)
     for name, features in _baseline_features(pooler, cohort, sizes).items():
         table = replace(cohort, features=features)
         for index, split in enumerate(splits):
@@ -57,10 +57,7 @@ def _baseline_features(
     pooler: SlicePooler, cohort: Cohort, sizes: pd.DataFrame
 ) -> dict[str, pd.DataFrame]:
     parts, features = parts_of(pooler.estimator_), {}
-    # A step that makes a mask has a region too, but only one that measures has units.
-    measured = {
-        part.region for part in parts if hasattr(part, "units_") and hasattr(part, "region")
-    }
+    measured = measured_regions(pooler.estimator_)
     if regions := [region for region in sizes if region in measured]:
         features["volume alone"] = np.log1p(sizes[regions])
     # ComBat's covariates are no features.

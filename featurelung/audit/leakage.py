@@ -40,7 +40,11 @@ def leakage_findings(
         """Return the classes, predictions and patients; a patient is a new one in each run."""
         found = []
         for run, (y, (train, test)) in enumerate(runs):
-            pooler = clone(trial.pooler).fit(cohort.rows(train)[0], y[train], patients[train])
+            pooler = (
+                clone(trial.pooler)
+                .set_params(guard=False)
+                .fit(cohort.rows(train)[0], y[train], patients[train])
+            )
             adapt_to(pooler.estimator_, cohort.rows(test)[0])
             answers = pooler.answer(cohort.rows(test)[0]).query("status == 'ok'")
             rows, predicted = test[answers.index], np.array(answers["label"].tolist(), y.dtype)

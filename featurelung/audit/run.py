@@ -9,6 +9,7 @@ from featurelung.audit.duplicates import duplicate_findings
 from featurelung.audit.leakage import leakage_findings
 from featurelung.audit.masks import lung_free_findings, mask_findings
 from featurelung.audit.patients import cohort_findings, shared_patient_findings
+from featurelung.audit.shift import shift_findings
 from featurelung.audit.shortcuts import (
     outside_findings,
     site_findings,
@@ -59,6 +60,7 @@ def model_findings(
 ) -> Iterator[Finding]:
     """Run the checks of one pipeline, which no other pipeline has a part in."""
     headline, splits = list(protocols.items())[-1]
+    yield from shift_findings(trial.by_image(headline))
     yield from adaptation_findings(trial.adapted)
     if cohort.images:
         yield from lung_free_findings(

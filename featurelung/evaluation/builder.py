@@ -66,6 +66,7 @@ class ResultBuilder:
                 estimators[name],
                 focal_class=self.outcome.stated_positive if cohort.has_slice_labels else None,
                 sample=cohort.sample,
+                guard=protocol == self.headline,
                 n_jobs=self.settings.n_jobs,
             ).fit(*cohort.rows(train))
             adapted = adapt_to(pooler.estimator_, cohort.rows(test)[0])
@@ -202,6 +203,7 @@ class ResultBuilder:
                 "patients": hashed_ids(trained.patients if trained.has_real_ids else []),
                 "has_slice_labels": self.cohort.has_slice_labels,
                 "positive": self.outcome.stated_positive,
+                "profile": pooler.profile_,
             }
             keep_training_record(pooler.estimator_, record)
         return pooler.estimator_

@@ -28,7 +28,8 @@ class Evaluation(ResultTables):
     splits : DataFrame
         The sizes that each split really has, and its balanced accuracy or mean absolute error.
     predictions : DataFrame
-        Every held-out prediction for an image. `row` is its position in `cohort.images`.
+        Every held-out prediction for an image. `row` is its position in `cohort.images`, and
+        `unfamiliar` says why `predict` would withhold it.
     pooled_predictions, baseline_predictions : DataFrame
         The same for each patient or scan, and for the baselines, each with its `level`.
     findings : DataFrame

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import make_pipeline
 
-from featurelung.image.steps import ImageStep
-from featurelung.models.inspection import steps_of, takes_images
+from featurelung.models.inspection import steps_of
+from featurelung.splitting.routing import nested_estimators
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,17 @@ class FeatureModel:
     decider: Any
 
     @classmethod
-    def of(cls, model: Any) -> FeatureModel | None:
-        """Cut a model after its last step that takes images; `None` if it has no features."""
-        steps = steps_of(model)
-        cut = max((i + 1 for i, step in enumerate(steps) if takes_images(step)), default=0)
-        if cut == len(steps) or (cut and isinstance(steps[cut - 1], ImageStep)):
-            return None
-        return cls(steps[:cut], make_pipeline(*steps[cut:]))
+    def of(cls, model: Any, X: Any) -> FeatureModel | None:
+        """Cut a model where X first becomes a table; `None` if it never does."""
+        if any(hasattr(part, "score_columns_") for part in nested_estimators(model)):
+            return None  # Behind a SlicePooler, the rows are not those of X.
+        steps, first = steps_of(model), X[:1]
+        for cut, step in enumerate(steps):
+            if isinstance(first, pd.DataFrame | np.ndarray) and first.ndim == 2:
+                return cls(steps[:cut], make_pipeline(*steps[cut:]))
+            if cut + 1 < len(steps):
+                first = step.transform(first)
+        return None
 
     def table(self, X: Any) -> pd.DataFrame:
         """Return the features of some images, with their names where the steps give any."""

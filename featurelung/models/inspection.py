@@ -10,7 +10,7 @@ from sklearn.utils import get_tags
 
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage
-from featurelung.image.steps import ImageEstimator, ImageStep
+from featurelung.image.steps import ImageStep
 from featurelung.splitting.routing import nested_estimators
 
 
@@ -51,9 +51,11 @@ def parts_of(estimator: Any) -> list[Any]:
     return [part for step in steps_of(estimator) for part in nested_estimators(step)]
 
 
-def takes_images(estimator: Any) -> bool:
-    """Tell whether a model starts from images rather than from a table."""
-    return any(isinstance(part, ImageEstimator) for part in parts_of(estimator))
+def measured_regions(model: Any) -> set[str]:
+    """Return the masks that a fitted model's extractors and networks look at."""
+    # A step that makes a mask has a region too, but only one that measures has units.
+    measuring = [part for part in parts_of(model) if hasattr(part, "units_")]
+    return {part.region for part in measuring if getattr(part, "region", None)}
 
 
 def image_steps(estimator: Any) -> list[ImageStep]:

@@ -18,10 +18,11 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from featurelung._estimator import N_JOBS, Estimator, one_of, parameters
 from featurelung.image.record import LungImage, as_images, patients_of
 from featurelung.models.decisions import decide, gives_probabilities, predictions_of
+from featurelung.models.guard import Profile, compare_with, profile_of, withheld
 from featurelung.models.inspection import parts_of
 from featurelung.models.regions import with_lung
 from featurelung.models.training_record import training_record
-from featurelung.splitting.routing import fit_by_patient
+from featurelung.splitting.routing import fit_by_patient, nested_estimators
 
 # A focal disease shows in a few slices, and the mean of all would hide it.
 _FOCAL_SHARE = 0.2
@@ -35,7 +36,8 @@ class SlicePooler(MetaEstimatorMixin, Estimator):
     `evaluate` scores every pipeline through this estimator, and `featurelung predict` runs it.
     Slices in which the pipeline finds no lung are left out, in training too. The scores of the
     rest are averaged, and the model's own threshold decides on the mean. Where the model's
-    decisions do not follow from its scores, the slices vote instead.
+    decisions do not follow from its scores, the slices vote instead. `answer` withholds the label
+    of an input that is `unfamiliar`.
 
     Parameters
     ----------
@@ -46,6 +48,8 @@ class SlicePooler(MetaEstimatorMixin, Estimator):
         of the slices with the highest scores for it are then averaged.
     sample : {"slice", "scan"}
         What `estimator` takes. With "scan", scans are passed on whole.
+    guard : bool
+        Whether `fit` learns what the training features look like.
     n_jobs : int, optional
         Images searched for lung at once.
 
@@ -66,12 +70,13 @@ class SlicePooler(MetaEstimatorMixin, Estimator):
     >>> steps = fl.WatershedLungMask(), fl.IntensityFeatures(), fl.LogitBoostClassifier()
     >>> pooler = fl.SlicePooler(make_pipeline(*steps)).fit(scans.images, scans.target)
     >>> pooler.answer(scans.images).columns.tolist()
-    ['status', 'label', 'probability_clear', 'probability_lesion']
+    ['status', 'label', 'probability_clear', 'probability_lesion', 'reason']
     """
 
     estimator: Any = field(kw_only=False)
     focal_class: Any = None
     sample: str = "slice"
+    guard: bool = True
     n_jobs: int | None = None
 
     __metadata_request__fit = {"groups": True}
@@ -79,23 +84,26 @@ class SlicePooler(MetaEstimatorMixin, Estimator):
         "estimator": [HasMethods(["fit", "predict"])],
         "focal_class": "no_validation",
         "sample": [one_of("slice", "scan")],
+        "guard": ["boolean"],
         "n_jobs": N_JOBS,
     }
 
     @classmethod
     def from_fitted(cls, model: Any, *, n_jobs: int | None = None) -> SlicePooler:
         """Return the pooler of a fitted or loaded model, as `evaluate` scored it."""
+        if isinstance(model, SlicePooler):
+            return model
         record = training_record(model)
-        takes_scans = isinstance(model, SlicePooler) or any(
-            getattr(part, "ndim_", 2) == 3 for part in parts_of(model)
-        )
+        takes_scans = any(
+            isinstance(part, SlicePooler) for part in nested_estimators(model)
+        ) or any(getattr(part, "ndim_", 2) == 3 for part in parts_of(model))
         pooler = cls(
             model,
             focal_class=record.get("positive") if record.get("has_slice_labels") else None,
             sample="scan" if takes_scans else "slice",
             n_jobs=n_jobs,
         )
-        return pooler._keep(model)
+        return pooler._keep(model, record.get("profile"))
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit on the images that show lung; each slice of a scan gets the scan's label.
@@ -113,13 +121,16 @@ class SlicePooler(MetaEstimatorMixin, Estimator):
         owner = owner[rows]
         self.used_rows_ = np.unique(owner)
         patients = owner if patients is None else patients[owner]
-        model = fit_by_patient(self.estimator, take(X, rows), np.asarray(y)[owner], patients)
-        return self._keep(model)
+        X = take(X, rows)
+        model = fit_by_patient(self.estimator, X, np.asarray(y)[owner], patients)
+        return self._keep(model, profile_of(model, X, patients) if self.guard else None)
 
-    def answer(self, X: Any) -> pd.DataFrame:
-        """Return a row for each image or scan: `status`, `label`, and the score columns.
+    def answer(self, X: Any, *, withhold: bool = True) -> pd.DataFrame:
+        """Return a row for each image or scan: `status`, `label`, the score columns and `reason`.
 
-        The status is "ok", or "no lung" in a row that is otherwise blank.
+        The status is "ok", or in a row without label and scores "no lung" or "unfamiliar". The
+        reason names an unfamiliar row's features at fault. With `withhold=False`, such a row keeps
+        its answer and the status "ok", as pooling and scoring need.
         """
         check_is_fitted(self)
         X = _listed(X)
@@ -127,33 +138,44 @@ class SlicePooler(MetaEstimatorMixin, Estimator):
         answers = pd.DataFrame({"status": "no lung"}, index=range(len(parts)))
         answers["label"] = pd.Series(dtype=object if self.score_columns_ else float)
         answers[self.score_columns_] = np.nan
+        answers["reason"] = pd.Series(dtype=object)
         if len(rows := self._rows_with_lung(self.estimator_, parts)):
             labels, scores = predictions_of(self.estimator_, take(parts, rows))
             answers.loc[rows, "status"] = "ok"
             answers.loc[rows, "label"] = pd.Series(labels.tolist(), rows, answers["label"].dtype)
             answers.loc[rows, self.score_columns_] = scores
-        if len(parts) == len(X):
-            return answers
-        return self.pool(answers, owner)[answers.columns].reset_index(drop=True)
+            if self.profile_ is not None:
+                found = compare_with(self.profile_, self.estimator_, take(parts, rows))
+                answers.loc[rows, "reason"] = found["reason"].to_numpy()
+        if len(parts) > len(X):
+            answers = self.pool(answers, owner)[answers.columns].reset_index(drop=True)
+        return withheld(answers) if withhold else answers
 
     def pool(self, answers: pd.DataFrame, by: Any) -> pd.DataFrame:
         """Pool the rows of `answer` whose status is "ok", for each value of `by`.
 
-        Returns `status`, `n_slices`, `n_pooled`, `label` and the score columns, indexed by those
-        values in order of appearance. Without such a row, the status is the commonest other.
+        Returns `n_slices`, `n_pooled` and the columns of `answer`, indexed by those values in order
+        of appearance. Without such a row, the status is the commonest other. A scan has a `reason`
+        if most of its slices have. If any was withheld, so is the scan, whose disease it may show.
         """
         check_consistent_length(answers, by)
         statuses, labels = answers["status"].to_numpy(), answers["label"].to_numpy()
         scores = answers[self.score_columns_].to_numpy(float)
+        reasons = answers.reindex(columns=["reason"])["reason"].to_numpy(object)
         codes, keys = pd.factorize(pd.Series(list(by)))
         is_ruled = np.zeros(len(answers), bool)
         if (is_ok := statuses == "ok").any() and self.score_columns_:
             is_ruled[is_ok] = decide(self.estimator_, scores[is_ok]) == labels[is_ok]
         pooled = []
         for _, rows in sorted(pd.Series(codes).groupby(codes).indices.items()):
-            used = self._most_telling(rows[is_ok[rows]], scores)
+            answered, unfamiliar = rows[is_ok[rows]], rows[statuses[rows] == "unfamiliar"]
+            used = self._most_telling(answered[:0] if len(unfamiliar) else answered, scores)
             row = {"status": "ok", "n_slices": len(rows), "n_pooled": len(used)}
-            if not len(used):
+            if len(far := answered[pd.notna(reasons[answered])]) > len(answered) / 2:
+                row["reason"] = reasons[far[len(far) // 2]]
+            if len(unfamiliar):
+                row |= {"status": "unfamiliar", "reason": reasons[unfamiliar[0]]}
+            elif not len(used):
                 row["status"] = pd.Series(statuses[rows]).mode()[0]
             elif self.score_columns_:
                 mean = scores[used].mean(axis=0)
@@ -162,13 +184,13 @@ class SlicePooler(MetaEstimatorMixin, Estimator):
             else:
                 row["label"] = labels[used].mean()
             pooled.append(row)
-        columns = ["status", "n_slices", "n_pooled", "label", *self.score_columns_]
+        columns = ["status", "n_slices", "n_pooled", "label", *self.score_columns_, "reason"]
         table = pd.DataFrame(pooled, index=keys, columns=columns, dtype=object)
-        others = table.columns.drop("label") if self.score_columns_ else table.columns
+        others = table.columns.drop(["label", "reason"] if self.score_columns_ else "reason")
         return table.assign(**table[others].infer_objects())
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the label or number of each image or scan."""
+        """Return the label or number of each image or scan, familiar or not."""
         return np.array(self._whole_answer(X)["label"].tolist())
 
     @available_if(lambda self: gives_probabilities(getattr(self, "estimator_", self.estimator)))
@@ -195,8 +217,8 @@ class SlicePooler(MetaEstimatorMixin, Estimator):
         tags.requires_fit, tags.transformer_tags = True, None
         return tags
 
-    def _keep(self, model: Any) -> Self:
-        self.estimator_, self.score_columns_ = model, []
+    def _keep(self, model: Any, profile: Profile | None) -> Self:
+        self.estimator_, self.profile_, self.score_columns_ = model, profile, []
         if not is_regressor(model):
             self.classes_ = model.classes_
             kind = "probability" if gives_probabilities(model) else "score"
@@ -231,7 +253,7 @@ class SlicePooler(MetaEstimatorMixin, Estimator):
         return self.classes_.tolist()[np.lexsort([mean, votes])[-1]]
 
     def _whole_answer(self, X: Any) -> pd.DataFrame:
-        answers = self.answer(X := _listed(X))
+        answers = self.answer(X := _listed(X), withhold=False)
         if len(blank := np.flatnonzero(answers["status"] != "ok")):
             raise ValueError(
                 f"No lung was found in {X[blank[0]].name}, so it has no label. answer() gives a"

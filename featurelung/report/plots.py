@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import auc, confusion_matrix, roc_curve
 
 from featurelung.image.record import LungImage
+from featurelung.models.explanation import Explanation
 from featurelung.models.inspection import steps_of
 from featurelung.report.overlay import overlay
 from featurelung.scoring.outcomes import Classes
@@ -42,7 +44,7 @@ def plot_confusion(
             va="center",
             color="white" if shares[row, column] > 0.5 else "black",
         )
-    names = [_as_text(label) for label in labels]
+    names = [_as_text(textwrap.fill(str(label), 14)) for label in labels]
     ax.set_xticks(range(len(names)), names)
     ax.set_yticks(range(len(names)), names)
     ax.set(xlabel="Predicted", ylabel="True", title=f"Predictions by {result.unit()}")
@@ -137,6 +139,33 @@ def plot_masks(image: LungImage, *, ax: Axes | None = None) -> Axes:
     ax = _axes(ax)
     ax.imshow(overlay(image.load()))
     ax.set_title(_as_text(image.name))
+    ax.set_axis_off()
+    return ax
+
+
+def plot_explanation(explanation: Explanation, *, ax: Axes | None = None) -> Axes:
+    """Draw the map of `explain` over the image: red speaks for the answer, and blue against it.
+
+    Of a scan, it shows the slice that weighs the most.
+    """
+    image, falls = explanation.image.load(), explanation.map
+    if image.ndim == 3:
+        index = int(np.argmax([np.nansum(np.abs(plane)) for plane in falls]))
+        image, falls = image.slice(index), falls[index]
+    ax, picture, limit = _axes(ax), overlay(image), np.nanmax(np.abs(falls), initial=1e-12)
+    extent = ax.imshow(picture).get_extent()
+    drawn = ax.imshow(
+        falls, "RdBu_r", vmin=-limit, vmax=limit, alpha=0.6, extent=extent, interpolation="nearest"
+    )
+    ax.figure.colorbar(drawn, ax=ax, shrink=0.7, label="Fall in the score without the tile")
+    label = explanation.label
+    ax.set_title(
+        _as_text(
+            f"{explanation.image.name}: {label:.3g}"
+            if isinstance(label, float)
+            else f"{explanation.image.name}: {label}"
+        )
+    )
     ax.set_axis_off()
     return ax
 

@@ -37,10 +37,10 @@ def permutation_importances(model: Any, X: Any, labels: np.ndarray, seed: int) -
     That is the fall in the true class's lead, or the rise in a regressor's mean absolute error.
     Wide tables are shuffled a family of features at a time.
     """
-    rng, parts = np.random.default_rng(seed), FeatureModel.of(model)
+    rng = np.random.default_rng(seed)
     is_known = np.isin(labels, getattr(model, "classes_", labels))
     rows = rng.permutation(np.flatnonzero(is_known))[:_MOST_ROWS]
-    if parts is None or not len(rows):
+    if not len(rows) or (parts := FeatureModel.of(model, X)) is None:
         return pd.Series(dtype=float)
     table, labels = parts.table(take(X, rows)), labels[rows]
     names = table.columns.to_numpy(str)

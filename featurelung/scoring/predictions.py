@@ -22,7 +22,7 @@ def predict_rows(
 
     Rows that get no answer are left out. A pooled answer's `row` is that of its first image.
     """
-    answers = pooler.answer(cohort.rows(rows)[0])
+    answers = pooler.answer(cohort.rows(rows)[0], withhold=False)
     levels = {"image": answers.assign(row=rows, truth=cohort.labels[rows])}
     level = "scan" if cohort.has_slice_labels and pooler.focal_class is not None else cohort.level
     if level != "image":
@@ -80,4 +80,7 @@ def _table(answers: pd.DataFrame, pooler: Any, cohort: Cohort, outcome: Outcome)
         scores = np.full((len(rows), len(outcome.labels)), given.min(initial=0.0))
         scores[:, encode(pooler.classes_, outcome.labels)] = given
         table[outcome.columns] = scores
-    return table.assign(is_probability=gives_probabilities(pooler.estimator_))
+    return table.assign(
+        is_probability=gives_probabilities(pooler.estimator_),
+        unfamiliar=pd.Series(answers["reason"].to_numpy(), dtype="str"),
+    )

@@ -208,7 +208,9 @@ class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
     def _classifies(self, y: np.ndarray) -> bool:
         if self.estimator is not None:
             return is_classifier(self.estimator)
-        return y.dtype.kind != "f" or bool(np.all(y % 1 == 0) and len(np.unique(y)) <= _MOST_CLASSES)
+        return y.dtype.kind != "f" or bool(
+            np.all(y % 1 == 0) and len(np.unique(y)) <= _MOST_CLASSES
+        )
 
     def _folds(self, X: np.ndarray, y: np.ndarray, groups: Any) -> Folds:
         classifies = self._classifies(y)

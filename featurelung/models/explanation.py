@@ -1,0 +1,200 @@
+"""Why a pipeline gave one image its answer: which features, and where in the image."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+from sklearn.base import is_regressor
+from sklearn.pipeline import make_pipeline
+
+from featurelung._estimator import parameters
+from featurelung.image.arrays import bounding_box, whole_box
+from featurelung.image.loaded import LoadedImage, Masks
+from featurelung.image.record import LungImage, as_images
+from featurelung.image.steps import ImageStep
+from featurelung.io.grid import Box
+from featurelung.models.features import FeatureModel
+from featurelung.models.inspection import image_steps, measured_regions, segmented, steps_of
+from featurelung.models.training_record import training_record
+
+_N_ORDERS = 16
+_N_TILES = 64
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """What `explain` returns. Printing it lists the largest contributions.
+
+    Attributes
+    ----------
+    label : class or number
+        The model's answer.
+    score : float
+        The model's score for that answer: its `decision_function`, else the log-odds, or a
+        regressor's number.
+    features : DataFrame
+        Each feature's `value`, its `reference` and its `contribution`, largest first. Empty for a
+        network that takes pictures.
+    reference_score : float
+        The score of the reference values. With the contributions, it sums to `score`.
+    image : LungImage
+        The image as the pipeline measures it.
+    map : array
+        In that image's shape, how much the score falls when a tile is left out; NaN elsewhere.
+    """
+
+    label: Any
+    score: float
+    features: pd.DataFrame
+    reference_score: float
+    image: LungImage
+    map: np.ndarray
+
+    def __repr__(self) -> str:
+        head = f"{self.image.name}: {self.label}, with a score of {self.score:.3g}"
+        if self.features.empty:
+            return head
+        return (
+            f"{head} where the reference has {self.reference_score:.3g}\n{self.features.head(10)}"
+        )
+
+
+def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
+    """Split one prediction into its features' contributions, and map where it comes from.
+
+    The contributions are Shapley values against one reference row. They always sum to the score's
+    distance from the reference's. They are exact where the score is a sum over features, as for
+    linear models and `LogitBoostClassifier` with two leaves, and else come from 16 random orders of
+    the features, each also reversed.
+
+    For the map, the box of the measured regions is cut into 64 tiles. Each in turn is left out of
+    the masks, or where there are none is filled with the median, and the image is measured again.
+
+    Parameters
+    ----------
+    model : fitted pipeline
+    image : LungImage, path or array
+        One slice, X-ray or scan, of the kind that the model was fitted on.
+    background : list of images, optional
+        The reference is the mean of their features. By default it is the training mean that
+        `evaluate` recorded or that a `StandardScaler` holds, and failing both, zeros.
+
+    Returns
+    -------
+    Explanation
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> from sklearn.pipeline import make_pipeline
+    >>> data = fl.make_phantoms(8, 1, size=96, random_state=0)
+    >>> steps = fl.WatershedLungMask(), fl.IntensityFeatures(), fl.LogitBoostClassifier()
+    >>> model = make_pipeline(*steps).fit(data.images, data.target)
+    >>> why = fl.explain(model, data.images[1], background=data.images)
+    >>> why.label, why.map.shape, list(why.features)
+    ('lesion', (96, 96), ['value', 'reference', 'contribution'])
+    """
+    images = as_images([image])
+    (label,) = np.asarray(model.predict(images)).tolist()
+    (shown,) = segmented(model, images)
+    score_of_images = _scorer(make_pipeline(*steps_of(model)[len(image_steps(model)) :]), label)
+    score = float(score_of_images([shown])[0])
+    features, reference_score = pd.DataFrame(columns=["value", "reference", "contribution"]), np.nan
+    if (parts := FeatureModel.of(model, images)) is not None:
+        row = parts.table(images).iloc[0]
+        reference = _reference(model, parts, background, len(row))
+        score_of_rows = _scorer(parts.decider, label)
+        contributions = _shapley_values(
+            lambda rows: score_of_rows(parts.as_input(pd.DataFrame(rows, columns=row.index))),
+            row.to_numpy(float),
+            reference,
+        )
+        features = pd.DataFrame(
+            {"value": row, "reference": reference, "contribution": contributions}
+        )
+        features = features.sort_values("contribution", key=abs, ascending=False)
+        reference_score = score - contributions.sum()
+    falls = _occlusion_map(lambda X: score - score_of_images(X), shown, measured_regions(model))
+    return Explanation(label, score, features, reference_score, shown, falls)
+
+
+def _scorer(model: Any, label: Any) -> Callable[[Any], np.ndarray]:
+    def score(X: Any) -> np.ndarray:
+        if is_regressor(model):
+            return np.ravel(model.predict(X))
+        column = model.classes_.tolist().index(label)
+        if not hasattr(model, "decision_function"):
+            return logit(np.clip(model.predict_proba(X)[:, column], 1e-9, 1 - 1e-9))
+        scores = model.decision_function(X)
+        return scores[:, column] if scores.ndim == 2 else scores * (2 * column - 1)
+
+    return score
+
+
+def _reference(model: Any, parts: FeatureModel, background: Any, n_features: int) -> np.ndarray:
+    if background is not None:
+        return parts.table(background).mean().to_numpy()
+    if profile := training_record(model).get("profile"):
+        return profile["mean"]
+    mean = getattr(parts.decider[0], "mean_", None)
+    return np.zeros(n_features) if mean is None else mean
+
+
+def _shapley_values(
+    score: Callable[[np.ndarray], np.ndarray], row: np.ndarray, reference: np.ndarray
+) -> np.ndarray:
+    """Move the features from the reference to the row one by one, and credit each with its step."""
+    rng, steps = np.random.default_rng(0), np.arange(len(row) + 1)[:, None]
+    turns = [rng.permutation(len(row)) for _ in range(_N_ORDERS)]
+    turns += [len(row) - 1 - turn for turn in turns]
+    credits = [np.diff(score(np.where(turn < steps, row, reference)))[turn] for turn in turns]
+    return np.mean(credits, axis=0)
+
+
+def _occlusion_map(
+    fall: Callable[[list[LungImage]], np.ndarray], image: LungImage, regions: set[str]
+) -> np.ndarray:
+    loaded = image.load()
+    masks = [mask for region, mask in loaded.masks.items() if region in regions]
+    inside = np.any(masks, axis=0) if masks else np.ones(loaded.shape, bool)
+    box = bounding_box(inside) if masks else whole_box(loaded.shape)
+    n_cuts = round(_N_TILES ** (1 / loaded.ndim)) + 1
+    edges = [np.unique(np.linspace(s.start, s.stop, n_cuts).round().astype(int)) for s in box]
+    spans = [itertools.starmap(slice, itertools.pairwise(cuts.tolist())) for cuts in edges]
+    tiles = [tile for tile in itertools.product(*spans) if inside[tile].any()]
+    fill = None if masks else float(np.median(loaded.pixels))
+    hidden = [_WithoutTile(tile=tile, fill=fill).transform([image])[0] for tile in tiles]
+    falls = np.full(loaded.shape, np.nan, np.float32)
+    for tile, value in zip(tiles, fall(hidden) if tiles else (), strict=True):
+        falls[tile][inside[tile]] = value
+    return falls
+
+
+@parameters
+class _WithoutTile(ImageStep):
+    """Takes a tile out of the masks, or with `fill` paints it over."""
+
+    tile: Box
+    fill: float | None
+
+    def _crop(self, image: LoadedImage, box: Box) -> np.ndarray:
+        if self.fill is None:
+            return image.crop(box)
+        pixels = image.pixels.astype(np.float32)
+        pixels[self.tile] = self.fill
+        return pixels[box]
+
+    def _masks(self, image: LoadedImage) -> Masks:
+        masks = dict(image.masks)
+        for region, mask in image.masks.items():
+            rest = mask.copy()
+            rest[self.tile] = False
+            if image.ndim == 2 or rest.any():  # A scan's empty region has no features.
+                masks[region] = rest
+        return masks

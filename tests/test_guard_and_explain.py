@@ -1,0 +1,119 @@
+"""A model knows what it was trained on, and can say why it answered."""
+
+import itertools
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+import featurelung as fl
+from featurelung.models.explanation import _shapley_values
+from featurelung.models.guard import withheld
+
+
+def pipeline(*tail):
+    return make_pipeline(fl.AnnotatedMask(), fl.IntensityFeatures(), *tail)
+
+
+def shifted(image):
+    noise = np.random.default_rng(0).normal(0, 400, image.shape)
+    return fl.LungImage(image.pixels + noise, annotations=image.annotations, units="hu")
+
+
+@pytest.fixture(scope="module")
+def data():
+    return fl.make_phantoms(60, 1, size=96, random_state=0)
+
+
+@pytest.fixture(scope="module")
+def model(data):
+    plain = pipeline(StandardScaler(), LogisticRegression())
+    result = fl.evaluate(plain, data.subset(range(30)), cv=2, refit=True, audit=False)
+    return pickle.loads(pickle.dumps(*result.models.values()))
+
+
+def test_only_far_out_images_are_unfamiliar(model, data):
+    assert not fl.unfamiliar(model, data.images[30:])["is_unfamiliar"].any()
+    found = fl.unfamiliar(model, [shifted(data.images[40])]).iloc[0]
+    assert found["distance"] > found["limit"] >= 10
+    assert "lung_intensity_" in found["reason"]
+    plain = pipeline(LogisticRegression()).fit(data.images[:4], data.target[:4])
+    with pytest.raises(ValueError, match="training="):
+        fl.unfamiliar(plain, data.images)
+
+
+def test_an_unfamiliar_input_gets_no_label(model, data):
+    pooler = fl.SlicePooler.from_fitted(model)
+    images = [*data.images[30:32], *map(shifted, data.images[30:33])]
+    answers = pooler.answer(images)
+    assert answers["status"].tolist() == ["ok"] * 2 + ["unfamiliar"] * 3
+    assert answers[["label", "probability_lesion"]][2:].isna().all(axis=None)
+    scans = ["one of three"] * 3 + ["both"] * 2
+    assert pooler.pool(answers, scans)["status"].tolist() == ["unfamiliar"] * 2
+    pooled = withheld(pooler.pool(pooler.answer(images, withhold=False), scans))
+    assert pooled["status"].tolist() == ["ok", "unfamiliar"]
+    assert pooled["n_pooled"].iloc[0] == 3
+
+
+def test_evaluate_scores_a_shifted_site_and_reports_it(model, data):
+    other = data.subset(range(30, 40))
+    result = fl.evaluate_fitted(
+        model, replace(other, images=[*map(shifted, other.images)]), audit=False
+    )
+    assert len(result.predictions) == 10
+    assert result.findings.query("is_warning")[["check", "value"]].values.tolist() == [["shift", 1]]
+
+
+def test_a_linear_models_contributions_are_its_terms(model, data):
+    why = fl.explain(model, data.images[31])
+    sign = 1 if why.label == "lesion" else -1
+    terms = sign * model[-1].coef_[0] * model[:-1].transform([data.images[31]])[0]
+    names = model[1].get_feature_names_out()
+    np.testing.assert_allclose(why.features["contribution"][names], terms, atol=1e-9)
+    assert why.reference_score == pytest.approx(sign * model[-1].intercept_[0])
+    assert fl.plot_explanation(why, ax=Figure().subplots()).has_data()
+
+
+def test_shapley_values_equal_the_mean_over_all_orders():
+    def score(rows):
+        return rows[:, 0] * rows[:, 1] + np.sin(rows[:, 2]) * rows[:, 0] + rows[:, 3] ** 2
+
+    row, reference, expected = np.arange(1.0, 5), np.full(4, 0.5), np.zeros(4)
+    for order in itertools.permutations(range(4)):
+        now = reference.copy()
+        for feature in order:
+            before, now[feature] = score(now[None])[0], row[feature]
+            expected[feature] += (score(now[None])[0] - before) / 24
+    np.testing.assert_allclose(_shapley_values(score, row, reference), expected)
+
+
+def test_logitboosts_contributions_sum_to_its_score(data):
+    boosted = pipeline(fl.LogitBoostClassifier(20)).fit(data.images, data.target)
+    why = fl.explain(boosted, data.images[1], background=data.images)
+    mean = boosted[:-1].transform(data.images).mean(axis=0, keepdims=True)
+    assert why.label == "lesion"
+    assert why.score == pytest.approx(boosted.decision_function([data.images[1]])[0])
+    assert why.reference_score == pytest.approx(boosted[-1].decision_function(mean)[0])
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (8, 16, 16)])
+@pytest.mark.parametrize("region", ["lung", None])
+def test_the_map_finds_the_spot(shape, region):
+    spot = tuple(slice(side // 4, side // 4 + 2) for side in shape)
+    images = []
+    for height in (0, 50, 100):
+        pixels = np.zeros(shape)
+        pixels[spot] = height
+        images.append(fl.LungImage(pixels, masks={"lung": np.ones(shape)}, units="grey", spacing=1))
+    mean_only = FunctionTransformer(lambda X: X[:, :1])
+    regressor = make_pipeline(fl.IntensityFeatures(region), mean_only, Ridge()).fit(
+        images, [0, 1, 2]
+    )
+    falls = fl.explain(regressor, images[2]).map
+    assert falls[spot].min() == falls.max() > 0
+    assert np.mean(falls == falls.max()) == 1 / 64
