@@ -10,7 +10,7 @@ from sklearn.utils import get_tags
 
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage
-from featurelung.image.steps import ImageStep
+from featurelung.image.steps import ImageEstimator, ImageStep
 from featurelung.splitting.routing import nested_estimators
 
 
@@ -49,6 +49,11 @@ def search_in(model: Any) -> Any:
 def parts_of(estimator: Any) -> list[Any]:
     """Return the steps, and every estimator inside them, such as the members of a union."""
     return [part for step in steps_of(estimator) for part in nested_estimators(step)]
+
+
+def takes_images(estimator: Any) -> bool:
+    """Tell whether a model has a step of ours that starts from images."""
+    return any(isinstance(part, ImageEstimator) for part in parts_of(estimator))
 
 
 def measured_regions(model: Any) -> set[str]:

@@ -76,6 +76,7 @@ class RidgeFitness:
     ) -> None:
         self.columns = np.ascontiguousarray(standardised(X).T)
         self.classifies = classifies
+        self.labels: np.ndarray
         if classifies:
             classes, self.labels = np.unique(y, return_inverse=True)
             targets = np.eye(len(classes))[self.labels]
