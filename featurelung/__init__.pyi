@@ -12,6 +12,7 @@ from .datasets.scans import read_images as read_images
 from .datasets.scans import read_scan as read_scan
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.evaluate import evaluate_fitted as evaluate_fitted
+from .evaluation.feature_checks import check_features as check_features
 from .evaluation.result import Evaluation as Evaluation
 from .execution.cache import clear_cache as clear_cache
 from .features.base import Extractor as Extractor
