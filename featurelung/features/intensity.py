@@ -130,7 +130,7 @@ class IntensityFeatures(LevelExtractor):
         return row
 
     def _histogram(self, region: Region, ordered: np.ndarray) -> list[Any]:
-        counts = self._bins(region).count(ordered)
+        counts = self._bins(region).histogram(ordered)
         shares = counts / len(ordered)
         gradient = np.gradient(counts) if len(counts) > 1 else np.zeros(1)
         return [

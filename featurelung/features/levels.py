@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Self
 
-
 from featurelung._estimator import POSITIVE, SEQUENCE, integer, one_of, parameters
 from featurelung.features.base import Extractor
 from featurelung.image.bins import MAX_LEVELS, Bins, ValueRange

@@ -54,7 +54,7 @@ class Bins(NamedTuple):
             _fill_levels(values.astype(np.float32, order="C"), inside, *self, plane)
         return levels
 
-    def count(self, ordered: np.ndarray) -> np.ndarray:
+    def histogram(self, ordered: np.ndarray) -> np.ndarray:
         """Return how many of some sorted values fall into each bin."""
         counts = np.zeros(self.n_levels, np.int64)
         _count_sorted(ordered.astype(np.float32, copy=False), *self, counts)

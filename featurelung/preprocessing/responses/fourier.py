@@ -41,7 +41,7 @@ class SimoncelliFilter(_FourierMap):
     """Simoncelli's band-pass wavelet, which is the same in all directions.
 
     Level 1 passes wavelengths from 2 to 8 voxels, most strongly 4, and each level doubles them.
-    So resample to cubic voxels first. It transforms the whole image, in about five times its
+    So resample to cubic voxels first. It transforms the whole image, in about ten times its
     memory as float32. See `ResponseMap` for `padding` and `by_slice`.
 
     Parameters
