@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BENCH_PYTHON ?= python3.12
 METADATA = setup.py requirements.txt
+FLOOR_TESTS = files hospital_files masks scans datasets margins modality cli no_lost_file saved_models
 
-.PHONY: demo test bench
+.PHONY: demo test floors bench
 
 demo: .venv/.base
 	.venv/bin/featurelung demo --out demo --overwrite
@@ -13,6 +14,11 @@ test: .venv/.dev
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 	OMP_NUM_THREADS=1 .venv/bin/pytest -q -n 2 --dist worksteal --durations 10
+
+# The oldest version of every dependency that requirements.txt allows, and no PyTorch.
+floors: .venv-floors/.base
+	.venv-floors/bin/featurelung train --help > /dev/null
+	OMP_NUM_THREADS=1 .venv-floors/bin/pytest -q $(FLOOR_TESTS:%=tests/test_%.py)
 
 bench: .venv-bench/.peers
 	.venv-bench/bin/python benchmarks/speed.py
@@ -25,6 +31,12 @@ bench: .venv-bench/.peers
 .venv/.dev: $(METADATA)
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install -q -e ".[torch,hpelm,dev]"
+	touch $@
+
+.venv-floors/.base: $(METADATA)
+	$(PYTHON) -m venv --clear .venv-floors
+	sed -E 's/>=([^,]*).*/==\1/' requirements.txt > .venv-floors/floors.txt
+	.venv-floors/bin/pip install -q -c .venv-floors/floors.txt -e . pytest
 	touch $@
 
 .venv-bench/.peers: $(METADATA) benchmarks/requirements.txt
