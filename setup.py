@@ -18,6 +18,7 @@ setup(
     packages=find_packages(include=["featurelung", "featurelung.*"]),
     package_data={
         "featurelung": ["py.typed", "*.pyi"],
+        "featurelung.modality": ["recogniser.onnx", "recogniser.md"],
         "featurelung.report": ["report.html"],
         "featurelung.segmentation": ["weights/*"],
     },

@@ -44,6 +44,8 @@ from .image.segmenter import Segmenter as Segmenter
 from .image.steps import Filter as Filter
 from .image.steps import ImageStep as ImageStep
 from .io.errors import ImageError as ImageError
+from .modality.expected import expected_modality as expected_modality
+from .modality.recogniser import recognise_modality as recognise_modality
 from .models.explanation import Explanation as Explanation
 from .models.explanation import explain as explain
 from .models.guard import unfamiliar as unfamiliar
@@ -78,7 +80,6 @@ from .report.plots import plot_roc as plot_roc
 from .report.plots import plot_selection as plot_selection
 from .scoring.mask_metrics import segmentation_metrics as segmentation_metrics
 from .scoring.metrics import classification_metrics as classification_metrics
-from .scoring.patient_rows import pool_by_patient as pool_by_patient
 from .scoring.similarity import group_similar as group_similar
 from .segmentation.annotated import AnnotatedMask as AnnotatedMask
 from .segmentation.deeplab import DeepLabSegmenter as DeepLabSegmenter
