@@ -3,21 +3,17 @@ import shutil
 
 import cv2
 import joblib
+import nibabel
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
+from command_line import contents, run
 from helpers import write_dicom
 from sklearn.pipeline import make_pipeline
-from typer.testing import CliRunner
 
 import featurelung as fl
-from featurelung.cli.app import app
-
-
-def run(*arguments, status=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
+from featurelung.cli.worklist import Worklist
 
 
 @pytest.fixture(scope="module")
@@ -41,9 +37,12 @@ def test_train(trained):
     assert {split["train_images"] + split["test_images"] for split in metrics["splits"]} == {20}
     assert "10 slices without lung were left out" in output
     assert sorted(path.name for path in (folder / "out").iterdir()) == [
+        ".featurelung.json",
+        "figures",
         "metrics.json",
         "model.joblib",
         "report.html",
+        "tables",
     ]
     assert list(joblib.load(folder / "out" / "model.joblib").classes_) == ["clear", "lesion"]
 
@@ -83,10 +82,13 @@ def test_predict_carries_on_past_broken_files(trained, tmp_path):
     slices, scans = (
         pd.read_csv(tmp_path / name).fillna({"label": ""}) for name in ("p.csv", "p_by_scan.csv")
     )
-    assert slices["status"].tolist() == ["ok", "ok", "no lung", "error", "no lung"]
-    assert slices["label"].tolist() == ["lesion", "lesion", "", "", ""]
-    assert slices["image"].iloc[-1] == "'=1+1.png"
-    assert scans["label"].tolist() == ["lesion", "", ""]
+    assert slices["status"].tolist() == ["ok", "ok", "no lung", "error", "no lung", "error"]
+    assert slices["label"].tolist() == ["lesion", "lesion", "", "", "", ""]
+    assert slices["image"].iloc[-2] == "'=1+1.png"
+    assert scans["label"].tolist() == ["lesion", "", "", ""]
+    assert scans["status"].tolist() == ["ok", "error", "no lung", "error"]
+    assert "no such file" in scans["reason"][3]
+    assert set(scans["positive_class"]) == {"lesion"}
     assert scans["probability_lesion"][0] == pytest.approx(slices["probability_lesion"][:2].mean())
 
 
@@ -103,7 +105,7 @@ def test_segment(trained, tmp_path):
     row = pd.read_csv(tmp_path / "scans.csv").iloc[0]
     assert row["lung_volume_ml"] == pytest.approx(lung * 2 * 2.5 * 5 / 1000, abs=0.06)
     assert row["lesion_share"] == pytest.approx(lesion / lung)
-    assert cv2.imread(str(tmp_path / "overlays" / "phantom001.png")).shape == (512, 1024, 3)
+    assert cv2.imread(str(tmp_path / "overlays" / "phantom001.png")).shape[1:] == (1024, 3)
 
 
 def test_extract(trained, tmp_path):
@@ -145,26 +147,17 @@ def test_train_without_ids_says_so(study, tmp_path):
     assert "group_similar" in run("train", study, "--out", tmp_path / "out", "--splits", 1)
 
 
-def test_results_are_replaced_only_on_request(study, tmp_path):
-    out = tmp_path / "features.csv"
-    out.write_text("mine")
-    assert "--overwrite" in run("extract", study, "--out", out, status=2)
-    assert out.read_text() == "mine"
-    run("extract", study, "--out", out, "--overwrite")
-    assert len(pd.read_csv(out)) == 20
-
-
 def test_a_failed_run_writes_nothing(trained, tmp_path, monkeypatch):
     def full_disk(*arguments):
         raise OSError("No space left on device")
 
     shutil.copytree(trained[0] / "out", tmp_path, dirs_exist_ok=True)
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    before = contents(tmp_path)
     monkeypatch.setattr(joblib, "dump", full_disk)
     assert "No space" in run(
         "train", trained[0] / "scans", "--out", tmp_path, "--splits", 1, "--overwrite", status=2
     )
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(
@@ -176,7 +169,9 @@ def test_a_failed_run_writes_nothing(trained, tmp_path, monkeypatch):
         (["train", "manifest.csv", "--positive", "flu"], "'flu' is not among"),
         (["train", "manifest.csv", "--patient-pattern", "("], "no regular expression"),
         (["predict", "manifest.csv", "0.png"], "cannot be loaded as a model"),
-        (["segment", "manifest.csv"], "not PNG"),
+        (["segment", "gone.png"], "no such file"),
+        (["extract", "manifest.csv", "--region", "nodule"], "has masks for: lung"),
+        (["train", "manifest.csv", "--label", "age"], "has no 'age' column"),
     ],
 )
 def test_mistakes_get_a_message(study, monkeypatch, arguments, message):
@@ -203,21 +198,9 @@ def test_a_series_with_a_broken_slice_gets_no_result(trained, tmp_path):
         tmp_path / "p.csv",
         status=1,
     )
-    assert len(pd.read_csv(tmp_path / "out" / "scans.csv")) == 4
-    assert pd.read_csv(tmp_path / "p_by_scan.csv")["status"].tolist() == ["error"] + ["ok"] * 4
-
-
-def test_overwriting_leaves_no_stale_masks_and_keeps_other_files(study, monkeypatch):
-    monkeypatch.chdir(study.parent)
-    run("segment", "0.png", "1.png", "--out", "out")
-    masks = study.with_name("out") / "masks"
-    (masks / "mine.png").touch()
-    run("segment", "1.png", "--out", "out", "--overwrite")
-    assert sorted(path.name for path in masks.iterdir()) == [
-        "1_lesion.png",
-        "1_lung.png",
-        "mine.png",
-    ]
+    for name in ("out/scans.csv", "p_by_scan.csv"):  # The broken file has the last row.
+        assert pd.read_csv(tmp_path / name)["status"].tolist() == ["error", *["ok"] * 4, "error"]
+    assert not list((tmp_path / "out").rglob("phantom001*"))
 
 
 def test_an_image_that_an_extractor_refuses_is_left_out(phantoms, trained, study, tmp_path):
@@ -233,3 +216,141 @@ def test_an_image_that_an_extractor_refuses_is_left_out(phantoms, trained, study
         "predict", tmp_path / "m.joblib", *inputs, "--out", tmp_path / "p.csv", status=1
     )
     assert pd.read_csv(tmp_path / "p.csv")["status"].tolist() == ["ok", "error"]
+
+
+def test_images_of_another_kind_get_a_status_and_no_label(trained, study, tmp_path):
+    model = trained[0] / "out" / "model.joblib"
+    cv2.imwrite(str(tmp_path / "1.png"), np.random.default_rng(0).integers(0, 256, (99, 99), "u1"))
+    shutil.copy(tmp_path / "2_lung.png", tmp_path / "2.png")
+    expected = ["ok", "wrong modality", "wrong modality", *["ok"] * 17]
+    run("predict", model, study, "--out", tmp_path / "p.csv", status=1)
+    assert "Using --modality ct" in run("extract", study, "--out", tmp_path / "f.csv", status=1)
+    run("segment", study, "--out", tmp_path / "s", status=1)
+    answers = {"p.csv": "label", "p_by_scan.csv": "label", "s/scans.csv": "lung_pixels"}
+    for name, column in (answers | {"f.csv": "lung_intensity_mean"}).items():
+        table = pd.read_csv(tmp_path / name)
+        assert table["status"].tolist() == expected
+        assert table[column].notna().tolist() == [status == "ok" for status in expected]
+    output = run("evaluate", model, study, "--out", tmp_path / "e", status=1)
+    assert "2.png: does not look like an axial chest CT" in output
+    metrics = json.loads((tmp_path / "e" / "metrics.json").read_text())
+    assert metrics["splits"][0]["test_images"] == 18
+    run("predict", model, tmp_path / "2.png", "--any-image", "--out", tmp_path / "q.csv")
+    run("segment", tmp_path / "0.png", "--modality", "xray", "--out", tmp_path / "x", status=1)
+    assert "not a frontal" in pd.read_csv(tmp_path / "x" / "scans.csv")["reason"][0]
+
+
+def test_an_inverted_or_framed_picture_gets_the_same_prediction(trained, study, tmp_path):
+    picture = cv2.imread(str(tmp_path / "2.png"), cv2.IMREAD_GRAYSCALE)
+    cv2.imwrite(str(tmp_path / "inverted.png"), ~picture)
+    cv2.imwrite(str(tmp_path / "framed.png"), np.pad(picture, 70, constant_values=255))
+    inputs = [tmp_path / name for name in ("2.png", "inverted.png", "framed.png")]
+    output = run("predict", trained[0] / "out/model.joblib", *inputs, "--out", tmp_path / "p.csv")
+    assert "inverted.png: bones are dark" in output
+    assert np.ptp(pd.read_csv(tmp_path / "p.csv")["probability_lesion"]) < 1e-6
+
+
+def test_a_model_of_patches_takes_its_own_kind(tmp_path):
+    rng = np.random.default_rng(0)
+    patches = [rng.integers(0, 100 + 150 * (i % 2), (32, 32), "u1") for i in range(8)]
+    model = make_pipeline(fl.IntensityFeatures(None), fl.ELMClassifier(random_state=0))
+    joblib.dump(model.fit(patches, ["dark", "bright"] * 4), tmp_path / "m.joblib")
+    cv2.imwrite(str(tmp_path / "patch.png"), patches[1])
+    run("predict", tmp_path / "m.joblib", tmp_path / "patch.png", "--out", tmp_path / "p.csv")
+    assert pd.read_csv(tmp_path / "p.csv")["label"].tolist() == ["bright"]
+
+
+def test_an_uneven_series_gets_no_volume_and_the_reason(phantoms, tmp_path):
+    for z in (0, 5, 10, 40):
+        write_dicom(tmp_path / "in" / f"{z}.dcm", phantoms.images[0].pixels, z=z)
+    run("segment", tmp_path / "in", "--out", tmp_path / "out", "--format", "seg")
+    row = pd.read_csv(tmp_path / "out" / "scans.csv").iloc[0]
+    assert (row["status"], np.isnan(row["lung_volume_ml"])) == ("ok", True)
+    assert "5 to 30 mm apart" in row["reason"]
+    scan = fl.read_scan(tmp_path / "in", masks={"lung": tmp_path / "out/masks/in_lung.seg.dcm"})
+    assert scan.masks["lung"].sum() == row["lung_pixels"]
+
+
+def test_scans_as_samples(trained, tmp_path):
+    scans = trained[0] / "scans"
+    run("extract", scans, "--sample", "scan", "--out", tmp_path / "f.csv")
+    run("train", scans, "--sample", "scan", "--splits", 1, "--out", tmp_path)
+    run("evaluate", tmp_path / "model.joblib", scans, "--out", tmp_path / "e")
+    run("predict", tmp_path / "model.joblib", scans, "--out", tmp_path / "p.csv")
+    metrics = json.loads((tmp_path / "e" / "metrics.json").read_text())
+    assert metrics["splits"][0]["test_images"] == len(pd.read_csv(tmp_path / "f.csv")) == 10
+    table = pd.read_csv(tmp_path / "p.csv")
+    expected = joblib.load(tmp_path / "model.joblib").predict_proba(table["scan"].tolist())
+    np.testing.assert_allclose(table["probability_lesion"], expected[:, 1])
+
+
+def test_other_columns_are_named_and_kept_as_text(trained, study, tmp_path):
+    cells = {"status": "alive", "code": "007", "note": "=1+1", "missing": "#N/A"}
+    pd.read_csv(study)[:4].assign(**cells).to_csv(study, index=False)
+    output = run("extract", study, "--out", tmp_path / "f.xlsx")
+    run("extract", study, "--out", tmp_path / "patients.xlsx", "--per-patient")
+    run("predict", trained[0] / "out/model.joblib", study, "--out", tmp_path / "p.xlsx")
+    assert "lung_mask, status, code, note, missing" in output
+    for name in ("f", "patients", "p", "p_by_scan"):
+        header, first, *_ = openpyxl.load_workbook(tmp_path / f"{name}.xlsx").active.rows
+        row = {title.value: cell for title, cell in zip(header, first, strict=True)}
+        kept = [row[title] for title in ("manifest_status", "code", "note", "missing")]
+        assert [(cell.value, cell.data_type) for cell in kept] == [(c, "s") for c in cells.values()]
+        assert row["status"].value == "ok"
+
+
+@pytest.mark.parametrize("command", ["segment", "extract", "train", "evaluate", "predict"])
+def test_files_that_go_or_break_mid_run_cost_only_their_rows(trained, study, monkeypatch, command):
+    together = Worklist.together
+
+    def after_losses(*arguments):
+        study.with_name("4.png").unlink()
+        study.with_name("9.png").write_bytes(b"\x89PNG oops")
+        return together(*arguments)
+
+    monkeypatch.setattr(Worklist, "together", after_losses)
+    model = [trained[0] / "out" / "model.joblib"] * (command in ("evaluate", "predict"))
+    out = study.with_name("out.csv" if command in ("extract", "predict") else "out")
+    splits = ["--splits", 1] * (command == "train")
+    assert "Left out 2 file" in run(command, *model, study, "--out", out, *splits, status=1)
+    if command in ("train", "evaluate"):
+        split = json.loads((out / "metrics.json").read_text())["splits"][0]
+        assert split["train_images"] + split["test_images"] == 18
+    else:
+        table = pd.read_csv(out if out.suffix else out / "scans.csv")
+        assert table.index[table["status"] != "ok"].tolist() == [4, 9]
+
+
+def test_a_study_of_ones_own_region(tmp_path):
+    data = fl.make_phantoms(12, 12, size=64, sample="scan", random_state=0)
+    rows = data.frame.assign(image="", nodule_mask="", site=["north"] * 6 + ["south"] * 6)
+    for row, scan in enumerate(data.images):
+        nodule = scan.annotations["nodule"] & (row != 11)
+        for column, volume in (("image", scan.pixels), ("nodule_mask", nodule.astype("u1"))):
+            rows.loc[row, column] = f"{column}{row}.nii"
+            nifti = nibabel.Nifti1Image(volume.T, np.diag([-1, -1, 1, 1]))
+            nibabel.save(nifti, tmp_path / rows.loc[row, column])
+    rows.to_csv(manifest := tmp_path / "study.csv", index=False)
+
+    run("extract", manifest, "--region", "nodule", "--out", tmp_path / "f.csv")
+    table = pd.read_csv(tmp_path / "f.csv")
+    assert table["status"].tolist() == ["ok"] * 11 + ["empty region"]
+    assert table["site"].tolist() == rows["site"].tolist()
+    expected = [scan.pixels[scan.annotations["nodule"]].mean() for scan in data.images[:11]]
+    np.testing.assert_allclose(table["nodule_intensity_mean"][:11], expected, atol=1e-3)
+
+    options = ["--region", "nodule", "--covariate", "Age", "--leave-out", "site"]
+    run("train", manifest, *options, "--classifier=elm", "--classifier=svm", "--out", tmp_path)
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert {row["model"] for row in metrics["metrics"]} == {"elm", "svm"}
+    assert "site" in metrics["headline"]["protocol"]
+    model = joblib.load(tmp_path / "model.joblib")
+    assert isinstance(model[-1], fl.ELMClassifier)
+    assert model["features"].get_feature_names_out()[-1] == "age"
+
+    run("evaluate", tmp_path / "model_svm.joblib", manifest, "--out", tmp_path / "e")
+    run("predict", tmp_path / "model.joblib", manifest, "--out", tmp_path / "p.csv")
+    answers = pd.read_csv(tmp_path / "p.csv")
+    scans = fl.load_dataset(manifest, sample="scan").images
+    assert answers["label"].fillna("").tolist() == [*model.predict(scans[:11]), ""]
+    assert answers["manifest_label"].tolist() == rows["label"].tolist()

@@ -9,20 +9,19 @@ import numpy as np
 from sklearn.model_selection import GridSearchCV
 
 import featurelung as fl
-from featurelung.cli.batch import Batch
-from featurelung.cli.output import results, write_csv
+from featurelung.cli.output import results
+from featurelung.cli.run import Run
 from featurelung.cli.train import REPORTS, save_model, write_reports
 from featurelung.io.pictures import write_png
+from featurelung.io.tables import write_table
 
 
-def demo(batch: Batch, out: Path, overwrite: bool) -> None:
+def demo(run: Run, out: Path, overwrite: bool) -> None:
     """Write phantoms, and the model and reports of a study on them."""
-    with results(out, ["phantoms", "model.joblib", *REPORTS], overwrite) as draft:
+    with results(out, ["phantoms", "model.joblib", *REPORTS], overwrite, run.inputs) as draft:
         print("The images are synthetic, so the scores below say nothing about real patients.\n")
         data = fl.load_dataset(_write_phantoms(draft / "phantoms"))
-        pipeline = fl.recipes.amin2021("elm", n_jobs=batch.jobs).set_params(
-            select__n_generations=10
-        )
+        pipeline = fl.recipes.amin2021("elm", n_jobs=run.jobs).set_params(select__n_generations=10)
         search = GridSearchCV(
             pipeline, {"classify__n_hidden": [50, 200]}, cv=fl.PatientHoldout(0.7, random_state=0)
         )
@@ -31,12 +30,12 @@ def demo(batch: Batch, out: Path, overwrite: bool) -> None:
             data,
             n_splits=3,
             refit=True,
-            n_jobs=batch.jobs,
+            n_jobs=run.jobs,
             verbose=True,
         )
         write_reports(result, draft)
-        save_model(result, draft)
         (fitted,) = result.models.values()
+        save_model(fitted, draft / "model.joblib")
         print(
             f"\nThe search chose {fitted.best_params_}. Reloaded, the model says of four new"
             " phantoms:"
@@ -54,7 +53,7 @@ def _write_phantoms(folder: Path) -> Path:
     (folder / "images").mkdir(parents=True)
     for name, image in zip(names, fl.IntensityWindow().transform(data.images), strict=True):
         write_png(folder / "images" / name, np.rint(image.pixels).astype(np.uint8))
-    write_csv(
+    write_table(
         data.frame.assign(image=[f"images/{name}" for name in names])[
             ["image", "label", "patient"]
         ],

@@ -3,60 +3,66 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
+from sklearn.pipeline import Pipeline
 
-from featurelung.cli.batch import Batch
-from featurelung.cli.output import results, write_csv
-from featurelung.cli.train import make_recipe
-from featurelung.scoring.patient_rows import pool_by_patient
+from featurelung.cli.inputs import mention_unused
+from featurelung.cli.output import results
+from featurelung.cli.run import Run
+from featurelung.cli.study_options import StudyOptions
+from featurelung.cli.tables import beside, check_table_name, shared_cells
+from featurelung.cli.variants import up_to_features
+from featurelung.cli.worklist import NO_LUNG, OK, Worklist
+from featurelung.features.base import Extractor
+from featurelung.io.tables import write_table
+from featurelung.models.inspection import parts_of
 
 
-def extract(
-    batch: Batch,
-    data: Path,
-    out: Path,
-    per_patient: bool,
-    modality: str,
-    recipe: str,
-    patient_pattern: str | None,
-    cache: Path | None,
-    overwrite: bool,
-) -> None:
+def extract(run: Run, out: Path, per_patient: bool, overwrite: bool, **options: Any) -> None:
     """Write one row for each image, or for each patient."""
-    with results(out.parent, [out.name], overwrite) as draft:
-        pipeline = make_recipe(recipe, modality, batch.jobs, cache)
-        if "features" not in pipeline.named_steps:
-            raise ValueError(
-                f"The {recipe} recipe classifies pictures, and has no features to extract."
-            )
-        extractor = pipeline[: list(pipeline.named_steps).index("features") + 1].set_params(
-            features__verbose=True
-        )
-        dataset = batch.dataset(data, patient_pattern)
-        if per_patient and dataset.patients is None:
+    check_table_name(out)
+    study = StudyOptions(**options)
+    if study.recipe == "azam2023":
+        raise ValueError("The azam2023 recipe classifies pictures, and has no features to extract.")
+    with results(out.parent, [out.name], overwrite, run.inputs, chosen=out.name) as draft:
+        work = study.read(run)
+        if per_patient and "patient" not in work.cells:
             raise ValueError(
                 "--per-patient needs patient ids. Add a patient column, or pass --patient-pattern."
             )
-        dataset, has_lung = batch.usable(dataset, extractor)
-        features = pd.DataFrame(
-            extractor.fit_transform(dataset.images), columns=extractor.get_feature_names_out()
-        )
-        table = dataset.frame.filter(["image", "slice", "patient", "label", "split"])
-        if per_patient:
-            features = pool_by_patient(features[has_lung], table["patient"][has_lung])
-            table, has_lung = _patients(table, has_lung)
-        table = table.assign(status=np.where(has_lung, "ok", "no lung")).join(features)
-        write_csv(table.reset_index(drop=not per_patient), draft / out.name)
+        extractor = up_to_features(study.screened_pipeline(work))
+        extractor.set_params(features__verbose=True)
+        mention_unused(work.cells, extractor, "label", is_kept=True)
+        table = _patients(work, extractor) if per_patient else _images(work, extractor)
+        write_table(table, draft / out.name)
 
 
-def _patients(images: pd.DataFrame, has_lung: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
-    """Return each patient's label and split (blank if they vary), and whether any lung shows."""
-    grouped = (
-        images.filter(["label", "split"])
-        .assign(n_images=has_lung)
-        .groupby(images["patient"], sort=False)
-    )
-    table = grouped.first().where(grouped.nunique() == 1).assign(n_images=grouped["n_images"].sum())
-    return table, table["n_images"].to_numpy() > 0
+def _images(work: Worklist, extractor: Pipeline) -> pd.DataFrame:
+    features = _features(work, extractor, NO_LUNG)
+    return beside(work.cells, work.outcomes, features)
+
+
+def _patients(work: Worklist, extractor: Pipeline) -> pd.DataFrame:
+    """Average each region's features over the images that hold it."""
+    for part in parts_of(extractor):
+        if isinstance(part, Extractor):
+            part.set_params(on_empty="nan")
+    patients = work.cells["patient"]
+    features = _features(work, extractor).reindex(patients.index).groupby(patients, sort=False)
+    statuses = work.outcomes["status"].groupby(patients, sort=False)
+    counts = statuses.agg(lambda status: int((status == OK).sum()))
+    outcomes = pd.DataFrame({"n_images": counts, "status": statuses.first().mask(counts > 0, OK)})
+    cells = shared_cells(work.cells.drop(columns=["image", "slice"], errors="ignore"), patients)
+    return beside(cells[["patient", *cells.columns.drop("patient")]], outcomes, features.mean())
+
+
+def _features(work: Worklist, extractor: Pipeline, *statuses: str) -> pd.DataFrame:
+    def measure(rows: list[int]) -> pd.DataFrame:
+        if not rows:
+            return pd.DataFrame()
+        values = extractor.fit_transform(work.at(rows))
+        return pd.DataFrame(values, rows, extractor.get_feature_names_out())
+
+    return work.together(measure, *statuses)

@@ -2,54 +2,177 @@
 
 from __future__ import annotations
 
-import re
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import hashlib
+import json
+import os
+import signal
+import threading
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
+import xxhash
 
-from featurelung.cli.batch import say
+from featurelung.cli.messages import say
+from featurelung.io.atomic import clear_drafts, draft_folder, flush_to_disk
 
-_FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?$)[=+\-@\t\r]")
+# In each folder of results: the files that commands wrote, with the hashes they may have.
+LISTING = ".featurelung.json"
+_Listing = dict[str, list[str]]
 
 
 @contextmanager
-def results(folder: Path, names: Iterable[str], overwrite: bool) -> Iterator[Path]:
+def results(
+    folder: Path,
+    names: Sequence[str],
+    overwrite: bool,
+    inputs: Collection[Path],
+    *,
+    chosen: str | None = None,
+) -> Iterator[Path]:
     """Yield a hidden folder whose files move into `folder` once the block has succeeded.
 
-    `names` are checked first, so that no work is done for results that may not be written.
+    Parameters
+    ----------
+    names : sequence of str
+        The files and folders that the command writes.
+    overwrite : bool
+        Whether files that an earlier run listed as its own may be replaced.
+    inputs : collection of paths
+        What the command reads, which is never replaced. The block may add to it.
+    chosen : str, optional
+        The name that the user gave as `--out`, which may be replaced although it is not listed.
     """
-    paths = [folder / name for name in names]
-    for path in paths:
-        if path.exists() and not overwrite:
+    if folder.is_file():
+        raise NotADirectoryError(f"{folder} is a file. Choose another --out.")
+    for path in (folder / name for name in names):
+        if path.is_dir() and (path.suffix or path.name == chosen):
+            raise IsADirectoryError(f"{path} is a folder. Choose another --out.")
+        if os.path.lexists(path) and not overwrite:
             raise FileExistsError(
                 f"{path} exists. Pass --overwrite to replace it, or choose another --out."
             )
-        if path.is_dir() and path.suffix:
-            raise IsADirectoryError(f"{path} is a folder. Choose another --out.")
-    if folder.is_file():
-        raise NotADirectoryError(f"{folder} is a file. Choose another --out.")
-    nearest = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=nearest) as staging:
-        yield Path(staging)
-        for draft in sorted(Path(staging).rglob("*")):
-            if draft.is_file():
-                target = folder / draft.relative_to(staging)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                draft.replace(target)
-    say(f"Wrote {', '.join(map(str, paths))}")
+    # No work is done for results that are already known to have no place.
+    _check_replaceable(folder, [n for n in names if not (folder / n).is_dir()], inputs, chosen)
+    with _created(folder):
+        clear_drafts(folder)
+        with draft_folder(folder) as staging:
+            draft = staging / "results"
+            draft.mkdir()
+            yield draft
+            _publish(draft, folder, names, inputs, chosen)
+    say(f"Wrote {', '.join(str(folder / name) for name in names if (folder / name).exists())}")
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """Write a table in which no text can become a spreadsheet's formula."""
-    texts = table.select_dtypes(exclude="number")
-    table.assign(**{name: texts[name].map(_as_text) for name in texts}).to_csv(
-        path, index=False, encoding="utf-8"
-    )
+def _publish(
+    draft: Path, folder: Path, names: Sequence[str], inputs: Collection[Path], chosen: str | None
+) -> None:
+    """Do all that can fail or takes room, and only then move the files."""
+    new: _Listing = {}
+    for path in filter(Path.is_file, sorted(draft.rglob("*"))):
+        flush_to_disk(path)
+        new[path.relative_to(draft).as_posix()] = [_digest(path)]
+    _check_replaceable(folder, new, inputs, chosen)
+    listed = {name: old for name, old in own_results(folder).items() if (folder / name).is_file()}
+    earlier = {name for name in listed if name.split("/")[0] in names}
+    edited = {name for name in earlier if _digest(folder / name) not in listed[name]}
+    read = _identities(inputs)
+    stale = {name for name in earlier - edited - set(new) if _identity(folder / name) not in read}
+
+    # After a kill between two moves, both the old files and the new are still known as ours.
+    during = listed | {name: listed.get(name, []) + digests for name, digests in new.items()}
+    after = {name: digests for name, digests in listed.items() if name not in stale} | new
+    for stage, listing in (("during", during), ("after", after)):
+        (draft.parent / stage).write_text(json.dumps(listing, indent=0), encoding="utf-8")
+        flush_to_disk(draft.parent / stage)
+    for name in new:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    with _uninterrupted():
+        (draft.parent / "during").replace(folder / LISTING)
+        for name in new:
+            if name in edited and name != chosen:
+                _set_aside(folder / name)
+            (draft / name).replace(folder / name)
+        for name in stale:
+            (folder / name).unlink()
+        (draft.parent / "after").replace(folder / LISTING)
 
 
-def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+def _check_replaceable(
+    folder: Path, names: Iterable[str], inputs: Collection[Path], chosen: str | None
+) -> None:
+    existing = [name for name in names if os.path.lexists(folder / name)]
+    if not existing:
+        return
+    listed, read = own_results(folder), _identities(inputs)
+    for name in existing:
+        path = folder / name
+        is_in_input_folder = any(_identity(parent) in read for parent in path.resolve().parents)
+        if _identity(path) in read:
+            raise FileExistsError(f"{path} is an input of this command. Choose another --out.")
+        if name not in listed and (name != chosen or is_in_input_folder):
+            raise FileExistsError(
+                f"{path} is not listed as the result of an earlier run, so --overwrite leaves it"
+                " alone. Move or delete it, or choose another --out."
+            )
+
+
+def own_results(folder: Path) -> _Listing:
+    """Return the files that earlier runs listed in a folder."""
+    try:
+        listing = json.loads((folder / LISTING).read_text(encoding="utf-8"))
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+    return {name: digests for name, digests in listing.items() if ".." not in Path(name).parts}
+
+
+def _set_aside(path: Path) -> None:
+    """Keep a result that the user has changed, such as a corrected mask."""
+    free = (path.with_name(f"edited{number}_{path.name}") for number in count(1))
+    kept = path.rename(next(name for name in free if not os.path.lexists(name)))
+    say(f"{path} was changed after it was written. Your version is now {kept}")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """Return what is the same for a file's links and for every spelling of its path."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
+    return {identity for path in paths if (identity := _identity(path))}
+
+
+@contextmanager
+def _created(folder: Path) -> Iterator[None]:
+    """Make a folder, and take it away again if nothing is written to it."""
+    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        for path in missing:
+            with suppress(OSError):
+                path.rmdir()
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ignore Ctrl-C, which only the main thread gets."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

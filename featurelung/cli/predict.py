@@ -2,81 +2,86 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from featurelung.cli.batch import Batch
-from featurelung.cli.output import results, write_csv
+from featurelung.cli.inputs import load_model, mention_unused, read_inputs
+from featurelung.cli.messages import say
+from featurelung.cli.output import results
+from featurelung.cli.run import Run
+from featurelung.cli.screening import screen
+from featurelung.cli.tables import beside, check_table_name, shared_cells
+from featurelung.cli.worklist import ERROR, OK, Worklist
 from featurelung.io.errors import ImageError
-from featurelung.models.decisions import gives_probabilities, predictions_of
+from featurelung.io.tables import write_table
+from featurelung.models.guard import withheld
+from featurelung.models.pooling import SlicePooler
 from featurelung.models.training_record import training_record
 
-# The share of a scan's slices that speak for it, where the model learnt labels of single slices.
-_SUSPICIOUS_SHARE = 0.2
 
-
-def predict(batch: Batch, model: Path, inputs: list[Path], out: Path, overwrite: bool) -> None:
-    """Write the table of slices, and the table of scans beside it."""
+def predict(run: Run, model: Path, inputs: list[Path], out: Path, overwrite: bool) -> None:
+    """Write the table of the model's samples, and the table of scans beside it."""
+    check_table_name(out)
     by_scan = f"{out.stem}_by_scan{out.suffix}"
-    with results(out.parent, [out.name, by_scan], overwrite) as draft:
-        fitted = batch.model(model)
-        images = batch.images(inputs)
-        screened = batch.screen(fitted, images)
-        slices = pd.DataFrame(
-            {
-                "image": [image.name for image in images],
-                "scan": [image.scan for image in images],
-                "status": [
-                    "error" if isinstance(r, ImageError) else "ok" if r else "no lung"
-                    for r in screened
-                ],
-            }
+    with results(out.parent, [out.name, by_scan], overwrite, run.inputs, chosen=out.name) as draft:
+        fitted = load_model(run, model)
+        pooler = SlicePooler.from_fitted(fitted, n_jobs=run.jobs)
+        work = read_inputs(run, inputs, pooler.sample)
+        mention_unused(work.cells, fitted, is_kept=True)
+        screen(work, fitted)
+        answers = _answers(work, pooler)
+        names = pd.DataFrame(
+            [(image.name, image.scan) for image in work.images], columns=["image", "scan"]
         )
-        rows = np.flatnonzero(slices["status"] == "ok")
-        labels, scores, is_probability = (
-            np.array([]),
-            np.zeros((0, len(fitted.classes_))),
-            gives_probabilities(fitted),
-        )
-        if len(rows):
-            labels, scores = predictions_of(fitted, [images[row] for row in rows])
-        columns = [
-            f"{'probability' if is_probability else 'score'}_{label}" for label in fitted.classes_
-        ]
-        slices = slices.join(pd.Series(labels.astype(str), rows, name="label")).join(
-            pd.DataFrame(scores, rows, columns)
-        )
-        scans = [
-            _pool(table, columns, fitted, batch.is_whole(images[table.index[0]]))
-            for _, table in slices.groupby("scan", sort=False)
-        ]
-        write_csv(slices, draft / out.name)
-        write_csv(
-            pd.DataFrame(
-                scans, columns=["scan", "status", "n_slices", "n_pooled", "label", *columns]
-            ),
-            draft / by_scan,
-        )
+        cells = work.cells.drop(columns=["image", "slice"], errors="ignore")
+        scans = _scans(work, pooler, answers, names["scan"])
+        if run.checks_kind:
+            # Only now, or one odd slice would withhold its whole scan's answer.
+            answers, scans = withheld(answers), withheld(scans)
+        if (positive := training_record(fitted).get("positive")) is not None:
+            say(f"The positive class is {positive}.")
+            answers["positive_class"] = scans["positive_class"] = str(positive)
+        write_table(_with_cells(names.join(answers), cells), draft / out.name)
+        write_table(_with_cells(scans, shared_cells(cells, names["scan"])), draft / by_scan)
 
 
-def _pool(slices: pd.DataFrame, columns: list[str], model: Any, is_whole: bool) -> dict[str, Any]:
-    scores = slices.loc[slices["status"] == "ok", columns]
-    record = training_record(model)
-    if record.get("has_slice_labels") and record.get("positive") is not None:
-        # A lesion shows in a few slices, and the mean of all would hide it.
-        positive = columns[model.classes_.tolist().index(record["positive"])]
-        scores = scores.nlargest(math.ceil(_SUSPICIOUS_SHARE * len(scores)), positive)
-    status = "error" if not is_whole else "ok" if len(scores) else "no lung"
-    row = {
-        "scan": slices["scan"].iloc[0],
-        "status": status,
-        "n_slices": len(slices),
-        "n_pooled": len(scores) if status == "ok" else 0,
-    }
-    if status != "ok":
-        return row
-    return {**row, "label": str(model.classes_[scores.mean().to_numpy().argmax()]), **scores.mean()}
+def _answers(work: Worklist, pooler: SlicePooler) -> pd.DataFrame:
+    """Return the model's answer for the rows that suit it, and the others' status."""
+    answers = work.together(
+        lambda rows: pooler.answer(work.at(rows), withhold=False).set_axis(rows)
+    )
+    return pd.concat([answers, work.outcomes.drop(answers.index)]).sort_index()
+
+
+def _scans(
+    work: Worklist, pooler: SlicePooler, answers: pd.DataFrame, scan: pd.Series
+) -> pd.DataFrame:
+    """Pool each scan's slices. With one of them unreadable, a scan gets no answer."""
+    answers = answers.copy()
+    for rows in scan.groupby(scan, sort=False).indices.values():
+        failed = [row for row in rows if work.outcomes.at[row, "status"] == ERROR]
+        if reason := work.outcomes.at[failed[0], "reason"] if failed else _damage(work, rows[0]):
+            answers.loc[rows, ["status", "reason"]] = ERROR, reason
+    scans = pooler.pool(answers, scan)
+    is_unanswered = scans["status"] != OK
+    scans.loc[is_unanswered, "reason"] = answers["reason"].groupby(scan).first()
+    scans.insert(0, "scan", scans.index)
+    return scans
+
+
+def _damage(work: Worklist, row: int) -> str:
+    """Return why a row's series may be incomplete, if one of its files had no readable header."""
+    scan = work.images[row].source.scan
+    try:
+        if scan is not None:
+            scan.open()
+    except ImageError as error:
+        return error.cause
+    return ""
+
+
+def _with_cells(table: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
+    """Put a manifest's columns after ours."""
+    joined = beside(cells, table)
+    return joined[[*table, *joined.columns.drop(table.columns)]]

@@ -2,81 +2,109 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import joblib
-from sklearn.pipeline import Pipeline
+import numpy as np
 
-from featurelung import recipes
-from featurelung.cli.batch import Batch, say, set_resources
-from featurelung.cli.output import results
+from featurelung.cli.inputs import load_model, mention_unused, read_study
+from featurelung.cli.messages import say
+from featurelung.cli.output import own_results, results
+from featurelung.cli.run import Run
+from featurelung.cli.screening import screen
+from featurelung.cli.study_options import StudyOptions
+from featurelung.cli.variants import variants
+from featurelung.cli.worklist import EMPTY_REGION, NO_LUNG, Worklist
 from featurelung.datasets.dataset import Dataset
+from featurelung.datasets.manifest import column_name
 from featurelung.evaluation import evaluate as evaluation
 from featurelung.evaluation.result import Evaluation
+from featurelung.models.pooling import SlicePooler
+from featurelung.models.resources import set_resources
 
 REPORTS = ["metrics.json", "report.html"]
 
 
 def train(
-    batch: Batch,
-    data: Path,
+    run: Run,
     out: Path,
-    modality: str,
-    recipe: str,
+    classifier: list[str] | None,
+    select: bool,
+    covariate: list[str] | None,
     splits: int,
+    leave_out: str | None,
+    label: str,
     positive: str | None,
-    patient_pattern: str | None,
-    cache: Path | None,
     overwrite: bool,
+    **options: Any,
 ) -> None:
-    """Write the model and its reports."""
-    with results(out, ["model.joblib", *REPORTS], overwrite) as draft:
-        pipeline = make_recipe(recipe, modality, batch.jobs, cache)
-        dataset, options = _prepare(batch, data, patient_pattern, pipeline)
-        result = evaluation.evaluate(
-            {f"the {recipe} recipe": pipeline},
-            dataset,
+    """Write the models and their reports."""
+    study, label = StudyOptions(**options), column_name(label)
+    classifiers = list(dict.fromkeys(map(str, classifier or ())))
+    covariates = [column_name(name) for name in covariate or ()]
+    leave_out = leave_out and column_name(leave_out)
+    if study.recipe == "azam2023" and (classifiers or select or covariates):
+        raise ValueError("The azam2023 recipe classifies pictures, and has no table to work on.")
+    if label in covariates:
+        raise ValueError(f"{label} is the outcome, and as a covariate would give itself away.")
+    files = ["model.joblib", *(f"model_{name}.joblib" for name in classifiers[1:])]
+    # An earlier run's other models would no longer match the report.
+    earlier = [name for name in own_results(out) if fnmatch(name, "model_*.joblib")]
+    names = list(dict.fromkeys([*files, *REPORTS, "tables", "figures", *earlier]))
+    with results(out, names, overwrite, run.inputs) as draft:
+        work = study.read(run, label)
+        _require_labels(work, study.data, label)
+        pipelines = variants(study.screened_pipeline(work), classifiers, select, covariates)
+        for pipeline in pipelines:
+            set_resources(pipeline, run.jobs, study.cache or True)
+        titles = classifiers or [f"the {'radiomics' if study.region else study.recipe} recipe"]
+        mention_unused(work.cells, pipelines[0], label, leave_out or "", is_kept=False)
+        score = partial(
+            evaluation.evaluate,
+            dict(zip(titles, pipelines, strict=True)),
             n_splits=splits,
+            leave_out=leave_out,
             positive=positive,
             refit=True,
-            **options,
         )
+        result = _score_usable(work, label, score)
         write_reports(result, draft)
-        save_model(result, draft)
+        result.save(draft)
+        for title, file in zip(titles, files, strict=True):
+            save_model(result.models[title], draft / file)
 
 
 def evaluate(
-    batch: Batch,
+    run: Run,
     model: Path,
     data: Path,
     out: Path,
+    label: str,
     positive: str | None,
     patient_pattern: str | None,
     overwrite: bool,
 ) -> None:
     """Write the reports of a saved model."""
-    with results(out, REPORTS, overwrite) as draft:
-        fitted = batch.model(model)
-        dataset, options = _prepare(batch, data, patient_pattern, fitted)
+    label = column_name(label)
+    with results(out, REPORTS, overwrite, run.inputs) as draft:
+        fitted = load_model(run, model)
+        sample = SlicePooler.from_fitted(fitted).sample
+        work = read_study(run, data, sample=sample, label=label, patient_pattern=patient_pattern)
+        _require_labels(work, data, label)
+        screen(work, fitted)
         # A model fitted in Python may have numbers for classes, where a manifest has text.
-        classes = {str(label): label for label in fitted.classes_.tolist()}
-        dataset.frame["label"] = [classes.get(label, label) for label in dataset.frame["label"]]
-        write_reports(
-            evaluation.evaluate_fitted(
-                fitted, dataset, positive=classes.get(str(positive), positive), **options
-            ),
-            draft,
+        classes = {str(name): name for name in np.asarray(getattr(fitted, "classes_", [])).tolist()}
+        work.cells[label] = (
+            work.cells[label].map(lambda name: classes.get(name, name)).astype(object)
         )
-
-
-def make_recipe(recipe: str, modality: str, jobs: int, cache: Path | None) -> Pipeline:
-    """Return the pipeline that the options name."""
-    if recipe == "default":
-        return recipes.default(str(modality), n_jobs=jobs, memory=cache or True)
-    if modality != "ct":
-        raise ValueError(f"The {recipe} recipe is for CT. For X-rays, leave --recipe out.")
-    return getattr(recipes, recipe)(n_jobs=jobs, memory=cache or True)
+        mention_unused(work.cells, fitted, label, is_kept=False)
+        disease = classes.get(str(positive), positive)
+        score = partial(evaluation.evaluate_fitted, fitted, positive=disease)
+        write_reports(_score_usable(work, label, score), draft)
 
 
 def write_reports(result: Evaluation, folder: Path) -> None:
@@ -86,27 +114,36 @@ def write_reports(result: Evaluation, folder: Path) -> None:
     print(result)
 
 
-def save_model(result: Evaluation, folder: Path) -> None:
-    """Save the model without this run's cache folder and number of jobs."""
-    (model,) = result.models.values()
-    set_resources(model, jobs=None)
-    joblib.dump(getattr(model, "best_estimator_", model), folder / "model.joblib")
+def save_model(model: Any, path: Path) -> None:
+    """Save a model without this run's cache folder and number of jobs."""
+    set_resources(model, n_jobs=None)
+    joblib.dump(getattr(model, "best_estimator_", model), path)
 
 
-def _prepare(
-    batch: Batch, data: Path, patient_pattern: str | None, estimator: Any
-) -> tuple[Dataset, dict[str, Any]]:
-    dataset = batch.dataset(data, patient_pattern)
-    if dataset.target is None:
+def _require_labels(work: Worklist, data: Path, label: str) -> None:
+    if label not in work.cells:
         raise ValueError(
-            f"{data} has no labels. Add a label column, or put the images in a folder for each"
-            " class."
+            f"{data} has no labels. Add a label column, name another with --label, or put the"
+            " images in a folder for each class."
         )
-    if dataset.patients is None:
+
+
+def _score_usable(work: Worklist, label: str, score: Callable[..., Evaluation]) -> Evaluation:
+    """Score the rows that suit the pipeline."""
+    if n_lung_free := len(work.rows(NO_LUNG)):
+        say(f"{n_lung_free} slices without lung were left out.")
+    if n_empty := len(work.rows(EMPTY_REGION)):
+        say(f"Left out {n_empty} image(s) whose region is empty.")
+    groups = None if "patient" in work.cells else "similar"
+    if groups:
         say("No patient ids were found, so group_similar keeps look-alike images together instead.")
-    groups = "similar" if dataset.patients is None else None
-    return batch.usable(dataset, estimator)[0], {
-        "groups": groups,
-        "n_jobs": batch.jobs,
-        "verbose": True,
-    }
+
+    def attempt(rows: list[int]) -> Evaluation:
+        if not rows:
+            raise ValueError("None of the images is of the kind that the model is for.")
+        frame = work.cells.iloc[rows].reset_index(drop=True).infer_objects()
+        return score(
+            Dataset(work.at(rows), frame, label), groups=groups, n_jobs=work.run.jobs, verbose=True
+        )
+
+    return work.together(attempt, NO_LUNG)
