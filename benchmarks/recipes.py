@@ -1,32 +1,25 @@
-"""Write the tables of docs/recipes.md: the default recipes on test data, and their rivals.
+"""Write the tables of docs/recipes.md: the default recipes on test data, and their rivals."""
 
-The rivals are compared on validation patients with segmenters that have not seen them. Those are
-the first-stage weights that training/segmenters.py leaves in its work folder.
-"""
-
-import argparse
-from pathlib import Path
-
+import cv2
 import numpy as np
 from harness import data_folder, markdown, publish
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import QuantileTransformer, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 import featurelung as fl
 
-UNSEEN_PATIENTS = ["D", "E", "F"]
+
+def load(name, split=None, sample="slice"):
+    return fl.load_dataset(data_folder() / name, split=split, sample=sample)
 
 
-def load(name, split=None):
-    return fl.load_dataset(data_folder() / name, split=split)
-
-
-def logistic(scaler, strength):
+def logistic(strength):
     return make_pipeline(
-        scaler, LogisticRegression(C=strength, class_weight="balanced", max_iter=1000)
+        StandardScaler(), LogisticRegression(C=strength, class_weight="balanced", max_iter=1000)
     )
 
 
@@ -35,108 +28,138 @@ def auc(labels, probabilities):
     return f"{roc_auc_score(labels, scores, multi_class='ovr'):.3f}"
 
 
-def cross_validated(model, table, labels, groups):
+def auc_and_accuracy(model, images, labels):
+    accuracy = balanced_accuracy_score(labels, model.predict(images))
+    return f"{auc(labels, model.predict_proba(images))}; {accuracy:.2f}"
+
+
+def cross_validated(model, images, labels, groups):
     folds = StratifiedGroupKFold(4)
-    return auc(
-        labels,
-        cross_val_predict(model, table, labels, groups=groups, cv=folds, method="predict_proba"),
+    scores = cross_val_predict(
+        model, images, labels, groups=groups, cv=folds, method="predict_proba"
     )
+    return auc(labels, scores)
 
 
-def on_tests():
+def across_sites(model, data):
+    for site in ("shenzhen", "montgomery"):
+        train, test = (data.subset((data.frame["site"] == site) == side) for side in (True, False))
+        fitted = clone(model).fit(train.images, train.target)
+        yield f"Trained on {site.title()}", auc_and_accuracy(fitted, test.images, test.target)
+
+
+def kernel_gap(model):
+    """Return how far one scan's probabilities lie apart in a soft and a sharp kernel."""
+    scans = [data_folder() / "dicom" / name for name in ("chest-series", "chest-series-sharp")]
+    return f"{np.ptp(fl.SlicePooler.from_fitted(model).predict_proba(scans), axis=0).max():.2f}"
+
+
+def ct_tests():
     train, test = load("covid-ct-medseg"), load("covid-ct-external")
     model = fl.recipes.default(n_jobs=-1).fit(train.images, train.target)
-    area = make_pipeline(
-        *model[:4], fl.ShapeFeatures(features=["area"]), logistic(StandardScaler(), 1)
-    ).fit(train.images, train.target)
-    with_lung = test.subset(
-        [image.masks["lung"].any() for image in model[:2].transform(test.images)]
-    )
-    results = {
-        f"AUC on `covid-ct-external`, {len(data.images)} slices{which}": (
+    area = make_pipeline(*model[:4], fl.ShapeFeatures(features=["area"]), logistic(1))
+    area.fit(train.images, train.target)
+    with_lung = test.subset([i.masks["lung"].any() for i in model[:2].transform(test.images)])
+    for which, data in (("", test), (" in which lung is found", with_lung)):
+        yield (
+            f"AUC on `covid-ct-external`, {len(data.images)} slices{which}",
             f"{auc(data.target, model.predict_proba(data.images))}, against"
-            f" {auc(data.target, area.predict_proba(data.images))} for lung area alone"
+            f" {auc(data.target, area.predict_proba(data.images))} for lung area alone",
         )
-        for which, data in (("", test), (" in which lung is found", with_lung))
-    }
+    pooler = fl.SlicePooler.from_fitted(model).set_params(focal_class="covid")
+    ill = pooler.pool(pooler.answer(test.images), test.patients)["label"] == "covid"
+    yield "Its patients called covid, each one's slices taken as a scan", count(ill)
+    healthy = pooler.predict(load("lung-ct-lctsc", sample="scan").images) == "clear"
+    yield "`lung-ct-lctsc` scans called clear; the segmenter has seen five", count(healthy)
     series = fl.read_images(data_folder() / "dicom" / "chest-series")
-    exports = [
-        np.rint(image.pixels).astype(np.uint8) for image in fl.IntensityWindow().transform(series)
-    ]
+    exports = [np.rint(i.pixels).astype(np.uint8) for i in fl.IntensityWindow().transform(series)]
     gaps = np.abs(model.predict_proba(series) - model.predict_proba(exports))[:, 1]
-    results["DICOM slices within 0.1 of their lung-window export's probability"] = (
-        f"{np.sum(gaps <= 0.1)} of {len(gaps)}"
-    )
+    yield "DICOM slices within 0.1 of their lung-window export's probability", count(gaps <= 0.1)
+
+
+def count(flags):
+    return f"{np.sum(flags)} of {len(flags)}"
+
+
+def xray_tests():
+    recipe = fl.recipes.default("xray", n_jobs=-1)
+    for name, result in across_sites(recipe, load("chest-xray-tb")):
+        yield f"{name}, tested at the other site", result
     train, test = load("chest-xray-tb", "train"), load("chest-xray-tb", "test")
-    model = fl.recipes.default("xray", n_jobs=-1).fit(train.images, train.target)
-    results["AUC on the `chest-xray-tb` test split"] = auc(
-        test.target, model.predict_proba(test.images)
-    )
-    return [{"Measure": name, "Result": value} for name, value in results.items()]
-
-
-def ct_rivals(work):
-    recipe = fl.recipes.default(n_jobs=-1).set_params(
-        segment__weights=work / "deeplab-validated.onnx"
-    )
-    covid, cancer = load("covid-ct-medseg"), load("lung-ct-cancer")
-    slices, nodules = (
-        recipe[:-1].set_output(transform="pandas").fit_transform(data.images)
-        for data in (covid, cancer)
-    )
-    is_unseen, groups = np.isin(covid.patients, UNSEEN_PATIENTS), fl.group_similar(cancer.images)
-    tested = is_unseen & (slices["lung_glcm_joint_maximum"] > 0)
-    rivals = {
-        "LogitBoost stumps (the default)": (recipe[-1], ""),
-        "The same on lesion shape alone": (recipe[-1], "lesion"),
-        "The same without GLCM": (recipe[-1], "lesion|intensity"),
-        "Logistic regression": (logistic(StandardScaler(), 0.1), ""),
-        "Logistic regression on quantiles": (logistic(QuantileTransformer(n_quantiles=50), 1), ""),
-        "ELM": (fl.ELMClassifier(class_weight="balanced", random_state=0), ""),
+    model = recipe.fit(train.images, train.target)
+    yield "Trained on both, on the test split", auc_and_accuracy(model, test.images, test.target)
+    rng = np.random.default_rng(0)
+    changes = {
+        "a gamma of 2": lambda pixels: 255 * (pixels / 255) ** 2,
+        "a blur of 1 px": lambda pixels: cv2.GaussianBlur(pixels, (0, 0), 1),
+        "sharpening": lambda pixels: 2 * pixels - cv2.GaussianBlur(pixels, (0, 0), 2),
+        "noise of 3 grey levels": lambda pixels: pixels + rng.normal(0, 3, pixels.shape),
     }
-    for name, (model, columns) in rivals.items():
-        table = slices.filter(regex=columns or ".")
-        model.fit(table[~is_unseen], covid.target[~is_unseen])
+    for name, change in changes.items():
+        copies = [change(image.pixels.astype(np.float32)) for image in test.images]
+        yield f"The same, with {name}", auc_and_accuracy(model, copies, test.target)
+
+
+def ct_rivals():
+    cancer = load("lung-ct-cancer")
+    groups = fl.group_similar(cancer.images)
+    rivals = {
+        "The default": {},
+        "Without smoothing": {"smooth": "passthrough"},
+        "Logistic regression": {"classify": logistic(0.1)},
+    }
+    for name, settings in rivals.items():
+        model = fl.recipes.default(n_jobs=-1).set_params(**settings)
         yield {
-            "CT": name,
-            "`covid-ct-medseg`": auc(covid.target[tested], model.predict_proba(table[tested])),
-            "`lung-ct-cancer`": cross_validated(
-                model, nodules.filter(regex=columns or "."), cancer.target, groups
-            ),
+            "CT, on `lung-ct-cancer`": name,
+            "AUC": cross_validated(model, cancer.images, cancer.target, groups),
+            "Gap between two kernels": kernel_gap(model.fit(cancer.images, cancer.target)),
         }
 
 
-def xray_rivals(work):
-    recipe = fl.recipes.default("xray", n_jobs=-1).set_params(
-        segment__weights=work / "unet-validated.onnx"
-    )
+def xray_rivals():
     data = load("chest-xray-tb", "train")
-    table = recipe[:-2].set_output(transform="pandas").fit_transform(data.images)
     rivals = {
-        "All families, MLDN at a tenth of the weight (the default)": (recipe[-2:], "."),
-        "All families at equal weight": (logistic(StandardScaler(), 0.003), "."),
-        "MLDN alone": (logistic(StandardScaler(), 0.003), "mldn"),
-        "GLCM and shape": (logistic(StandardScaler(), 0.3), "glcm|shape"),
+        "The default": {},
+        "Without the projection": {"features__changes": []},
+        "The lungs' box at 256 px": {"crop__size": 256},
     }
-    for name, (model, columns) in rivals.items():
+    for name, settings in rivals.items():
+        model = fl.recipes.default("xray", n_jobs=-1).set_params(**settings)
         yield {
-            "X-ray": name,
-            "`chest-xray-tb`": cross_validated(
-                model, table.filter(regex=columns), data.target, data.patients
-            ),
+            "X-ray, on the `train` rows": name,
+            **dict(across_sites(model, data)),
+            "Both sites, AUC": cross_validated(model, data.images, data.target, data.patients),
+        }
+
+
+def patches():
+    """Cut patches of clear lung, ground glass and consolidation out of real slices."""
+    rng, found = np.random.default_rng(0), []
+    for image in load("covid-ct-sirm", "train").images:
+        pixels, masks = image.pixels, image.annotations
+        kinds = {
+            "clear": masks["lung"] & ~masks["lesion"],
+            "ground glass": masks["lesion"] & ~masks["consolidation"],
+            "consolidation": masks["consolidation"],
+        }
+        for kind, mask in kinds.items():
+            corners = np.argwhere(cv2.blur(np.float32(mask), (24, 24))[16:-16, 16:-16] > 0.8)
+            for row, column in rng.choice(corners, 3) if len(corners) else ():
+                found.append((pixels[row : row + 32, column : column + 32], kind, image.patient))
+    images, labels, patients = map(list, zip(*found, strict=True))
+    plain = fl.ExtractorUnion([("a", fl.IntensityFeatures(None)), ("b", fl.GLCMFeatures(None))])
+    for name, settings in {"`texture()`": {}, "Intensity and GLCM": {"features": plain}}.items():
+        model = fl.recipes.texture().set_params(**settings)
+        yield {
+            f"{len(images)} patches of `covid-ct-sirm`": name,
+            "AUC": cross_validated(model, images, labels, patients),
         }
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--work", type=Path, help="the folder of first-stage weights; adds the rivals"
-    )
-    work = parser.parse_args().work
-    publish("docs/recipes.md", "tests", markdown(on_tests()))
-    if work:
-        publish(
-            "docs/recipes.md",
-            "rivals",
-            f"{markdown(list(ct_rivals(work)))}\n\n{markdown(list(xray_rivals(work)))}",
-        )
+    for heading, rows in (("CT", ct_tests()), ("X-ray: AUC; balanced accuracy", xray_tests())):
+        table = markdown([{heading: name, "Result": value} for name, value in rows])
+        publish("docs/recipes.md", f"{heading.partition(':')[0]} tests", table)
+    tables = [markdown(list(rows)) for rows in (ct_rivals(), xray_rivals(), patches())]
+    publish("docs/recipes.md", "rivals", "\n\n".join(tables))

@@ -31,6 +31,7 @@ from .features.morphology import MorphologyFeatures as MorphologyFeatures
 from .features.mrelbp import MRELBPFeatures as MRELBPFeatures
 from .features.ngldm import NGLDMFeatures as NGLDMFeatures
 from .features.ngtdm import NGTDMFeatures as NGTDMFeatures
+from .features.nuisance import NuisanceProjection as NuisanceProjection
 from .features.shape import ShapeFeatures as ShapeFeatures
 from .features.union import ExtractorUnion as ExtractorUnion
 from .features.volume import VolumeFeatures as VolumeFeatures
@@ -55,6 +56,8 @@ from .preprocessing.enhancers import ColorCodingEnhancer as ColorCodingEnhancer
 from .preprocessing.enhancers import HessianEnhancer as HessianEnhancer
 from .preprocessing.enhancers import RegionGrowingEnhancer as RegionGrowingEnhancer
 from .preprocessing.gabor import GaborFilter as GaborFilter
+from .preprocessing.gaussian import GaussianFilter as GaussianFilter
+from .preprocessing.gaussian import UnsharpMask as UnsharpMask
 from .preprocessing.intensity import HounsfieldCalibrator as HounsfieldCalibrator
 from .preprocessing.intensity import IntensityWindow as IntensityWindow
 from .preprocessing.masks import GrowMask as GrowMask

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.compose import ColumnTransformer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, RobustScaler, StandardScaler
@@ -96,15 +95,60 @@ def radiomics(
         ngtdm=fl.NGTDMFeatures(region),
         ngldm=fl.NGLDMFeatures(region),
     )
-    # Many features span orders of magnitude: arcsinh is linear near the median, and a log beyond.
-    tails = FunctionTransformer(np.arcsinh, feature_names_out="one-to-one")
     steps = [
         ("mask", fl.AnnotatedMask(region)),
         ("resample", fl.Resampler(spacing=1) if is_scan else "passthrough"),
         ("features", features),
-        ("scale", make_pipeline(RobustScaler(), tails, StandardScaler())),
+        ("scale", _tail_scaler()),
         ("select", _given_or_chosen("select", select, selectors)),
         ("classify", _given_or_chosen("classifier", classifier, classifiers)),
+    ]
+    return _pipeline(steps, n_jobs, memory)
+
+
+def texture(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
+    """Return a model of patches and crops, which measures all of each and needs no segmenter.
+
+    It takes the intensity statistics at five scales, and three texture matrices on fine bins over
+    the range of lung. The images must all be in HU, or all be grey on one scale.
+
+    Parameters
+    ----------
+    n_jobs : int, optional
+    memory : bool or path
+
+    Returns
+    -------
+    Pipeline
+        With the steps "features", "scale" and "classify".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> rng = np.random.default_rng(0)
+    >>> patches = [rng.normal(-850, noise, (32, 32)) for noise in [20, 60] * 10]
+    >>> fl.recipes.texture().fit(patches, ["even", "mottled"] * 10).predict(patches[:2]).tolist()
+    ['even', 'mottled']
+    """
+    scales = {
+        f"sigma{sigma}": make_pipeline(fl.GaussianFilter(sigma), fl.IntensityFeatures(None))
+        for sigma in (1, 2, 4, 8)
+    }
+    bins: dict[str, Any] = {"region": None, "value_range": _BYTES}
+    matrices = make_pipeline(
+        # Vessels and the chest wall would otherwise take most of the bins.
+        fl.IntensityWindow((-1050, -550), percentiles=(0.5, 90)),
+        _union(
+            glcm=fl.GLCMFeatures(**bins),
+            glrlm=fl.GLRLMFeatures(**bins),
+            glszm=fl.GLSZMFeatures(**bins),
+        ),
+    )
+    steps = [
+        ("features", _union(sigma0=fl.IntensityFeatures(None), **scales, fine=matrices)),
+        ("scale", _tail_scaler()),
+        ("classify", LogisticRegression(C=0.3, class_weight="balanced", max_iter=1000)),
     ]
     return _pipeline(steps, n_jobs, memory)
 
@@ -252,50 +296,31 @@ def _default_ct() -> list[tuple[str, Any]]:
         # What every lung window keeps, on one grid, so that a scan and its export measure alike.
         ("window", fl.IntensityWindow((-1000, 100))),
         ("resize", fl.Resampler(size=256, trim_margin=True)),
+        # Sharp and soft kernels differ in the finest detail.
+        ("smooth", fl.GaussianFilter(1)),
         ("features", features),
         ("classify", fl.LogitBoostClassifier(100, 0.05, max_leaf_nodes=2, class_weight="balanced")),
     ]
 
 
 def _default_xray() -> list[tuple[str, Any]]:
-    matrices = (
-        fl.GLCMFeatures,
-        fl.GLRLMFeatures,
-        fl.GLSZMFeatures,
-        fl.NGTDMFeatures,
-        fl.NGLDMFeatures,
-    )
-    patterns = fl.MLDNFeatures(grid=2)
-    features = _union(
-        mldn=patterns,
-        intensity=fl.IntensityFeatures(),
-        shape=fl.ShapeFeatures(),
-        gabor=fl.GaborFeatures(),
-        wavelet=fl.WaveletFeatures(),
-        zernike=fl.ZernikeFeatures(weighted=True),
-        **{
-            kind.__name__.removesuffix("Features").lower(): kind(value_range=_BYTES)
-            for kind in matrices
-        },
-    )
-    # The many histogram bins are noisy, and at full weight would outvote the other features.
-    n_bins = len(patterns.get_feature_names_out())
-    scale = ColumnTransformer(
-        [
-            ("bins", StandardScaler(), slice(n_bins)),
-            ("rest", StandardScaler(), slice(n_bins, None)),
-        ],
-        transformer_weights={"bins": 0.1},
-        verbose_feature_names_out=False,
-    )
+    # Directions of edges are the same under any tone curve, but not under sharpening.
+    patterns = fl.MLDNFeatures(sigmas=(0.5, 1.0, 3.5), square_root=True)
+    sharpening = fl.UnsharpMask(4.5, amount=1.5)
     return [
         ("resize", fl.Resampler(size=512, trim_margin=True)),
         ("window", fl.IntensityWindow()),
         ("segment", fl.UNetSegmenter()),
-        ("features", features),
-        ("scale", scale),
-        ("classify", LogisticRegression(C=0.3, class_weight="balanced", max_iter=1000)),
+        ("crop", fl.Resampler(size=384, region="lung")),
+        ("features", fl.NuisanceProjection(patterns, [sharpening], shrinkage=0.5)),
+        ("classify", LogisticRegression(C=0.02, class_weight="balanced", max_iter=1000)),
     ]
+
+
+def _tail_scaler() -> Pipeline:
+    # Many features span orders of magnitude: arcsinh is linear near the median, and a log beyond.
+    tails = FunctionTransformer(np.arcsinh, feature_names_out="one-to-one")
+    return make_pipeline(RobustScaler(), tails, StandardScaler())
 
 
 def _union(**extractors: Any) -> Any:

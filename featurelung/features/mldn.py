@@ -37,13 +37,21 @@ class MLDNFeatures(Extractor):
         One set of Gaussian masks for each.
     grid : int
         The number of cells along each side.
+    square_root : bool
+        Give the roots of the shares, whose noise depends less on their size.
     """
 
     kirsch: bool = True
     sigmas: Sequence[float] = (0.5, 1.0, 1.5)
     grid: int = 4
+    square_root: bool = False
 
-    _parameter_constraints = {"kirsch": ["boolean"], "sigmas": SEQUENCE, "grid": [integer(1, 32)]}
+    _parameter_constraints = {
+        "kirsch": ["boolean"],
+        "sigmas": SEQUENCE,
+        "grid": [integer(1, 32)],
+        "square_root": ["boolean"],
+    }
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -72,7 +80,8 @@ class MLDNFeatures(Extractor):
                     ..., _IS_CODE
                 ]
             )
-        return counts / np.maximum(np.sum(counts, axis=-1, keepdims=True), 1)
+        shares = counts / np.maximum(np.sum(counts, axis=-1, keepdims=True), 1)
+        return np.sqrt(shares) if self.square_root else shares
 
 
 def compass_masks(sigma: float | None) -> np.ndarray:

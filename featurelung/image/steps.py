@@ -86,9 +86,7 @@ class ImageStep(ImageEstimator):
 
     def transform(self, X: Any) -> Any:
         """Return a list of new records, or for pandas X a Series. No pixel is touched."""
-        self._check_parameters()
-        step = self._snapshot()
-        step._fingerprint = fingerprint(step)
+        step = self._frozen()
         return indexed_like(X, [image._after(step) for image in as_images(X)])
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
@@ -110,6 +108,13 @@ class ImageStep(ImageEstimator):
         tags.requires_fit = False
         tags.transformer_tags = TransformerTags(preserves_dtype=[])
         return tags
+
+    def _frozen(self) -> Self:
+        """Return the step as a record holds it."""
+        self._check_parameters()
+        step = self._snapshot()
+        step._fingerprint = fingerprint(step)
+        return step
 
     def _snapshot(self) -> Self:
         """Return the step as it is now, out of reach of a later `fit` or `set_params`."""

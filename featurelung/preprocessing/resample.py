@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from featurelung._estimator import POSITIVE, SEQUENCE, integer, one_of, parameters
-from featurelung.image.arrays import grow_box, resize, resize_mask, stack_slices, whole_box
+from featurelung.image.arrays import (
+    bounding_box,
+    grow_box,
+    is_empty,
+    resize,
+    resize_mask,
+    stack_slices,
+    whole_box,
+)
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import as_spacing
 from featurelung.image.resampling import SPLINE_REACH, covering_box, resample, resample_mask
@@ -30,7 +38,7 @@ class Resampler(ImageStep):
     A scan is brought to a spacing as IBSI prescribes. The new grid has ceil(size * old / new)
     voxels and the old one's centre, edges repeat, measured HU are rounded, and masks are
     interpolated linearly and kept from one half up. Unevenly spaced slices and a tilted gantry
-    come out even and upright.
+    come out even and upright. A region that would vanish keeps the voxels nearest to it.
 
     A 2D image, and each slice of a scan that is brought to a size, keeps its extent. Where it
     shrinks linearly, pixels are averaged by area.
@@ -46,6 +54,8 @@ class Resampler(ImageStep):
     trim_margin : bool
         Whether a 2D picture first loses the margin that saving it as a figure added, so that
         `size` is that of the picture itself.
+    region : str, optional
+        Keep only the rows and columns that this mask spans, so that `size` is that of its box.
 
     References
     ----------
@@ -64,18 +74,22 @@ class Resampler(ImageStep):
     size: int | Sequence[int] | None = None
     interpolation: str = "linear"
     trim_margin: bool = False
+    region: str | None = None
 
     _parameter_constraints = {
         "spacing": [POSITIVE, *SEQUENCE, None],
         "size": [integer(1, MAX_SIDE), *SEQUENCE, None],
         "interpolation": [one_of(*_ORDERS)],
         "trim_margin": ["boolean"],
+        "region": [str, None],
     }
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
         if (self.spacing is None) == (self.size is None):
             raise ValueError("Resampler needs exactly one of spacing and size.")
+        if self.region is not None and self.size is None:
+            raise ValueError("Resampler's region goes with size, not with spacing.")
         if self.spacing is not None:
             as_spacing(self.spacing)
         elif isinstance(self.size, Sequence):
@@ -85,14 +99,18 @@ class Resampler(ImageStep):
         return image.ndim == 2 or self.spacing is None
 
     def _kept(self, image: LoadedImage) -> Box:
-        return image.picture if self.trim_margin else whole_box(image.shape)
+        box = image.picture if self.trim_margin else whole_box(image.shape)
+        if self.region is None:
+            return box
+        spanned = image.cached((self, "box"), lambda: bounding_box(image.mask(self.region)))
+        return box if is_empty(spanned) else (*box[:-2], *spanned[-2:])
 
     def _kept_shape(self, image: LoadedImage) -> list[int]:
         return [span.stop - span.start for span in self._kept(image)]
 
     def _picture(self, image: LoadedImage) -> Box:
         shape = self._shape(image)
-        if self.trim_margin or image.ndim == 3:
+        if self.trim_margin or self.region or image.ndim == 3:
             return whole_box(shape)
         return tuple(
             slice(span.start * new // old, -(-span.stop * new // old))
@@ -140,7 +158,7 @@ class Resampler(ImageStep):
 
     def _crop(self, image: LoadedImage, box: Box) -> np.ndarray:
         if self._keeps_extent(image) and self.interpolation == "linear":
-            return super()._crop(image, box)
+            return self._resized(image, box)
         order = _ORDERS[self.interpolation]
         target = self._grid(image).crop((slice(0, 1), *box)[-3:])
         margin = 1 + SPLINE_REACH * (order == 3)
@@ -151,8 +169,16 @@ class Resampler(ImageStep):
             np.rint(pixels, out=pixels)
         return pixels if image.ndim == 3 else pixels[0]
 
-    def _pixels(self, image: LoadedImage) -> np.ndarray:
-        return resize(np.asarray(image.crop(self._kept(image)), np.float32), self._shape(image))
+    def _resized(self, image: LoadedImage, box: Box) -> np.ndarray:
+        kept, shape = self._kept(image)[-2:], self._shape(image)[-2:]
+
+        def plane(source: LoadedImage) -> np.ndarray:
+            return resize(np.asarray(source.crop(kept), np.float32), shape)[box[-2:]]
+
+        if image.ndim == 2:
+            return plane(image)
+        indices = range(image.shape[0])[box[0]]
+        return stack_slices(len(indices), lambda index: plane(image.slice(indices[index])))
 
     def _masks(self, image: LoadedImage) -> Masks:
         return self._follow(image.masks, image)
@@ -164,17 +190,16 @@ class Resampler(ImageStep):
         if self._keeps_extent(image):
             box, shape = self._kept(image), self._shape(image)
             return {name: resize_mask(mask[box], shape) for name, mask in masks.items()}
-        grids = image.grid, self._grid(image)
-        return {name: resample_mask(mask, *grids) for name, mask in masks.items()}
+        return {name: _moved(mask, image.grid, self._grid(image)) for name, mask in masks.items()}
 
     def _rgb(self, image: LoadedImage) -> np.ndarray | None:
         if (rgb := image.rgb) is None:
             return None
-        shape = self._shape(image)
+        kept, shape = rgb[self._kept(image)], self._shape(image)
         if image.ndim == 2:
-            return resize(rgb[self._kept(image)], shape)
+            return resize(kept, shape)
         if self._keeps_extent(image):
-            return stack_slices(len(rgb), lambda index: resize(rgb[index], shape[1:]))
+            return stack_slices(len(rgb), lambda index: resize(kept[index], shape[1:]))
         colours = [resample(rgb[..., i], image.grid, self._grid(image)) for i in range(3)]
         return np.rint(np.stack(colours, axis=-1)).astype(np.uint8)
 
@@ -187,6 +212,17 @@ class Resampler(ImageStep):
             return None
         extent = np.multiply(image.spacing, self._kept_shape(image))
         return tuple((extent / self._shape(image)).tolist())
+
+
+def _moved(mask: np.ndarray, old: Grid, new: Grid) -> np.ndarray:
+    """Resample a mask. One too thin to fill half of any new voxel marks the nearest ones."""
+    moved = resample_mask(mask, old, new)
+    if not moved.any():
+        voxels = np.argwhere(mask)
+        places = np.column_stack([old.places(axis)[voxels[:, axis]] for axis in range(3)])
+        nearest = np.rint(new.indices(old.origin + places @ old.steps)).astype(int)
+        moved[tuple(nearest.clip(0, np.subtract(new.shape, 1)).T)] = True
+    return moved
 
 
 def _centred(

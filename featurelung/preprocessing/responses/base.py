@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from featurelung._estimator import one_of, parameters
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.responses import response_units
-from featurelung.image.steps import ImageStep, fingerprint
+from featurelung.image.steps import ImageStep
 from featurelung.io.grid import Box
 from featurelung.io.header import Spacing
 
@@ -58,13 +58,6 @@ class ResponseMap(ImageStep):
     def _prefix(self) -> str:
         padding = "" if self.padding == "mirror" else f"_{self.padding}"
         return self._name() + ("_2d" if self.by_slice else "") + padding
-
-    def _frozen(self) -> Self:
-        """Return the step as `transform` would attach it to a record."""
-        self._check_parameters()
-        step = self._snapshot()
-        step._fingerprint = fingerprint(step)
-        return step
 
     def _units(self, image: LoadedImage) -> str:
         return response_units(self._prefix(), image.units)
