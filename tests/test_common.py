@@ -80,7 +80,7 @@ def assert_same(first, second):
 
 
 def test_all_are_found():
-    assert (len(EXTRACTORS), len(STEPS)) == (14, 28)
+    assert (len(EXTRACTORS), len(STEPS)) == (14, 30)
 
 
 @pytest.mark.parametrize("kind", STEPS + EXTRACTORS)
