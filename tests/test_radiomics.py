@@ -221,3 +221,11 @@ def test_checks_tell_stable_from_fragile_and_size_from_density():
     assert abs(volume["ball_intensity_median"]) < 0.3
     trimmed = make_pipeline(fl.ResegmentMask("ball", (-600, None)), union)
     assert fl.check_features(trimmed, images, "ball").at["ball_intensity_minimum", "icc"] > 0.95
+
+
+def test_the_recipe_keeps_regions_thinner_than_its_voxels():
+    images = [
+        fl.LungImage(blobs(0)[0], annotations={"nodule": mask}, spacing=0.45, units="hu")
+        for mask in AWKWARD.values()
+    ]
+    assert np.isfinite(fl.recipes.radiomics("nodule")[:4].fit_transform(images)).all()
