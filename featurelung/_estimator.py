@@ -18,6 +18,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from featurelung._docstrings import inherit_docs
+
 FORMAT_VERSION = 2
 _FORMAT_KEY = "_format_version"
 
@@ -30,9 +32,10 @@ _Class = TypeVar("_Class", bound=type)
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))
 def parameters(cls: _Class) -> _Class:
-    """Give an estimator the constructor that stores its annotated and inherited parameters."""
+    """Give an estimator the constructor and the docs of its annotated and inherited parameters."""
     dataclass(eq=False, repr=False, kw_only=True)(cls)
-    return cls
+    bases = [base for base in cls.__mro__[1:] if base.__module__.startswith("featurelung.")]
+    return inherit_docs(cls, bases)
 
 
 def integer(low: int, high: int | None = None) -> Interval:

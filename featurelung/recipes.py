@@ -1,7 +1,4 @@
-"""Ready pipelines. Each is a plain `Pipeline`, so `set_params` and searches reach every step.
-
-All take `n_jobs` (images at once) and `memory` (where masks and rows are cached).
-"""
+"""Ready pipelines. Each is a plain `Pipeline`, so `set_params` and searches reach every step."""
 
 from __future__ import annotations
 
@@ -15,6 +12,7 @@ from sklearn.preprocessing import FunctionTransformer, RobustScaler, StandardSca
 from sklearn.svm import SVC
 
 import featurelung as fl
+from featurelung._docstrings import documented_like
 from featurelung.execution.cache import Memory
 from featurelung.models.resources import set_resources
 
@@ -22,12 +20,39 @@ _BYTES = (0, 256)
 
 
 def default(modality: str = "ct", *, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
-    """Return our best pipeline for "ct" or "xray". It needs no PyTorch and gives probabilities."""
+    """Return the pipeline to start with for CT slices or chest X-rays.
+
+    It was chosen to carry over to other hospitals, needs no PyTorch, weighs the classes equally and
+    gives probabilities.
+
+    Parameters
+    ----------
+    modality : {"ct", "xray"}
+        The kind of image.
+    n_jobs : int, optional
+        Images read at once. -1 uses every core.
+    memory : bool or path
+        Where masks and rows are cached: in this process, nowhere, or in a folder.
+
+    Returns
+    -------
+    Pipeline
+        Its last steps are "features" and "classify".
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> train, test = (fl.make_phantoms(8, 2, size=128, random_state=seed) for seed in (0, 1))
+    >>> model = fl.recipes.default().fit(train.images, train.target)
+    >>> model.score(test.images, test.target) > 0.8
+    True
+    """
     return _pipeline(
         _choose("modality", modality, {"ct": _default_ct, "xray": _default_xray}), n_jobs, memory
     )
 
 
+@documented_like(default)
 def radiomics(
     region: str,
     classifier: Any = "logistic",
@@ -55,8 +80,6 @@ def radiomics(
     sample : {"scan", "slice"}
         "slice" is for 2D images, which need no spacing: they are measured on their own pixels, with
         `ShapeFeatures` for the shape, and without intensity peaks.
-    n_jobs : int, optional
-    memory : bool or path
     random_state : int, optional
         For the ELM and the genetic selector.
 
@@ -106,16 +129,12 @@ def radiomics(
     return _pipeline(steps, n_jobs, memory)
 
 
+@documented_like(default)
 def texture(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
     """Return a model of patches and crops, which measures all of each and needs no segmenter.
 
     It takes the intensity statistics at five scales, and three texture matrices on fine bins over
     the range of lung. The images must all be in HU, or all be grey on one scale.
-
-    Parameters
-    ----------
-    n_jobs : int, optional
-    memory : bool or path
 
     Returns
     -------
@@ -153,6 +172,7 @@ def texture(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
     return _pipeline(steps, n_jobs, memory)
 
 
+@documented_like(default)
 def amin2021(
     classifier: str = "elm",
     *,
@@ -163,6 +183,27 @@ def amin2021(
     """Return the method of Amin et al. 2021 for CT, ending in "svm", "logitboost" or "elm".
 
     Pass `select__groups=patients` to `fit`, so that the selector's folds keep patients apart.
+
+    Parameters
+    ----------
+    classifier : {"elm", "svm", "logitboost"}
+        The last step. "svm" gives no probabilities.
+    random_state : int, optional
+        Seeds the random choices, so that the result can be repeated.
+
+    Returns
+    -------
+    Pipeline
+
+    References
+    ----------
+    Amin et al. 2021, Computers, Materials & Continua 68(2), doi:10.32604/cmc.2021.014199.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> list(fl.recipes.amin2021().named_steps)[-4:]
+    ['features', 'scale', 'select', 'classify']
     """
     classifiers: dict[str, Callable[[], Any]] = {
         "svm": SVC,
@@ -192,6 +233,7 @@ def amin2021(
     return _pipeline(steps, n_jobs, memory)
 
 
+@documented_like(default)
 def azam2023(
     enhancer: str | None = "cluster",
     network: str = "attention_lstm",
@@ -210,8 +252,25 @@ def azam2023(
     enhancer : {"cluster", "color", "hessian", "region", None}
         `None` gives the network the plain masked image.
     network : {"attention_lstm", "cnn"}
+        The CNN with attention and an LSTM, or alone.
     width, image_size, epochs : float, int, int
         The network's. The defaults are the paper's.
+    random_state : int, optional
+        Seeds the random choices, so that the result can be repeated.
+
+    Returns
+    -------
+    Pipeline
+
+    References
+    ----------
+    Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> fl.recipes.azam2023("hessian")["enhance"]
+    HessianEnhancer()
     """
     enhancers: dict[str | None, Callable[[], Any]] = {
         "cluster": fl.ClusterEnhancer,
@@ -242,6 +301,7 @@ def azam2023(
     return _pipeline(steps, n_jobs, memory)
 
 
+@documented_like(default)
 def shafi2024(
     *,
     backbones: tuple[str, ...] = ("resnet50", "vgg16"),
@@ -264,6 +324,22 @@ def shafi2024(
         What the backbones see.
     width, epochs : float, int
         The classifier's.
+    random_state : int, optional
+        Seeds the random choices, so that the result can be repeated.
+
+    Returns
+    -------
+    Pipeline
+
+    References
+    ----------
+    Shafi and Chinnappan 2024, PLoS ONE 19(5), doi:10.1371/journal.pone.0302507.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> list(fl.recipes.shafi2024().named_steps)
+    ['units', 'denoise', 'segment', 'features', 'classify']
     """
     features = _union(
         mldn=fl.MLDNFeatures(),

@@ -39,36 +39,38 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
     Parameters
     ----------
     region : str or None
+        The mask outside which the picture is black. `None` is the whole image.
     crop : bool
         Whether the square holds only the region's bounding box.
     value_range : (low, high), optional
         What becomes black and white. By default -1000 to 400 for HU, and each region's own range
         for grey images.
     image_size : int
-    width : float
-        The share of the paper's filters and units.
+        The side of the square that the network sees.
     kernel_size : int
+        The convolutions' side.
     pooling : {"max", "average"}
+        How the feature maps are shrunk.
     activation : {"prelu", "relu", "leaky_relu", "elu", "tanh"}
+        What follows each convolution.
     dropout : float
+        The share of the head's units that each training step leaves out.
     loss : {"cross_entropy", "binary_cross_entropy", "squared_error", "absolute_error"}
-    optimizer : {"nadam", "adam", "adamw", "adamax", "rmsprop", "sgd"}
-    epochs, batch_size, learning_rate : int, int, float
-    anneal : bool
-        Whether the learning rate warms up and then falls along a cosine.
-    class_weight : dict, "balanced" or None
-    validation_fraction, patience, checkpoint, random_state, verbose
-        As in `DeepLabSegmenter`.
+        What training lowers.
     n_jobs : int, optional
         Images prepared at once.
 
-    Attributes
+    References
     ----------
-    history_ : list of dict
-        Each epoch's `network`, `loss` and `validation_loss`.
-    validation_patients_ : array
-        Salted hashes of their ids.
-    n_parameters_ : int
+    Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> data = fl.make_phantoms(4, 1, size=64, random_state=0)
+    >>> tiny = fl.CNNClassifier(region=None, image_size=40, width=0.05, epochs=1)
+    >>> tiny.fit(data.images, data.target).predict_proba(data.images).shape
+    (4, 2)
     """
 
     region: str | None = "lung"
@@ -173,6 +175,18 @@ class AttentionLSTMClassifier(CNNClassifier):
 
     The paper does not define its attention. In our reading it is softmax(XXᵀ/√d)X over the last
     feature map, and the LSTM reads that map's rows, not a sequence of slices.
+
+    References
+    ----------
+    Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> data = fl.make_phantoms(4, 1, size=64, random_state=0)
+    >>> tiny = fl.AttentionLSTMClassifier(region=None, image_size=40, width=0.05, epochs=1)
+    >>> tiny.fit(data.images, data.target).predict_proba(data.images).shape
+    (4, 2)
     """
 
     _is_recurrent = True

@@ -16,7 +16,18 @@ from featurelung._estimator import Estimator, one_of, parameters
 
 @parameters
 class Classifier(ClassifierMixin, Estimator):
-    """A classifier whose `_logits` give one column for each class."""
+    """A classifier whose `_logits` give one column for each class.
+
+    Parameters
+    ----------
+    class_weight : dict, "balanced" or None
+        How much each class counts. "balanced" makes up for rare classes.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, in the order of `predict_proba`'s columns.
+    """
 
     class_weight: dict[Any, float] | str | None = None
 

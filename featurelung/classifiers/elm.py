@@ -29,12 +29,13 @@ class ELMClassifier(Classifier):
     Parameters
     ----------
     n_hidden : int
+        The number of sigmoid units.
     alpha : float
         The ridge penalty. 0 gives the pseudo-inverse of the original method.
     pruning : {None, "op"}
         Keep only the units that hpelm's optimal pruning picks. It needs the `[hpelm]` extra.
-    class_weight : dict, "balanced" or None
     random_state : int, optional
+        Seeds the hidden weights.
 
     Attributes
     ----------
@@ -43,6 +44,18 @@ class ELMClassifier(Classifier):
     hidden_bias_ : array of shape (n_units,)
     output_weights_ : array of shape (n_units, n_classes)
     error_variance_ : float
+
+    References
+    ----------
+    Huang, Zhu and Siew 2006, Neurocomputing 70.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> X, y = np.arange(40.0)[:, None], ["low"] * 20 + ["high"] * 20
+    >>> fl.ELMClassifier(random_state=0).fit(X, y).predict([[3], [35]]).tolist()
+    ['low', 'high']
     """
 
     n_hidden: int = field(default=200, kw_only=False)

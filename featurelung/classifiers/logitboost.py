@@ -30,13 +30,15 @@ class LogitBoostClassifier(Classifier):
     n_estimators : int
         The number of rounds.
     learning_rate : float
+        The share of each tree's step that is taken.
     max_leaf_nodes : int
+        The most leaves of a tree. With 2, the score is a sum over single features.
     min_samples_leaf : int
+        The fewest rows in a leaf.
     min_weight_fraction_leaf : float
         The least share of a round's working weights in a leaf.
     max_bins : int
         Columns with more distinct values than this are binned by quantiles.
-    class_weight : dict, "balanced" or None
 
     Attributes
     ----------
@@ -46,6 +48,18 @@ class LogitBoostClassifier(Classifier):
         The `feature`, `threshold`, `left` and `value` of all nodes, tree after tree.
     roots_ : array of shape (n_estimators, n_trees_per_round)
         Where each tree starts.
+
+    References
+    ----------
+    Friedman, Hastie and Tibshirani 2000, Annals of Statistics 28(2).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> X, y = np.arange(40.0)[:, None], ["low"] * 20 + ["high"] * 20
+    >>> fl.LogitBoostClassifier().fit(X, y).predict([[3], [35]]).tolist()
+    ['low', 'high']
     """
 
     n_estimators: int = field(default=100, kw_only=False)

@@ -16,7 +16,26 @@ from featurelung.networks.learner import Learner
 
 @parameters
 class NeuralClassifier(Classifier, Learner):
-    """Trains one or more networks on the shared loop, and keeps them as ONNX bytes."""
+    """Trains one or more networks on the shared loop, and keeps them as ONNX bytes.
+
+    Parameters
+    ----------
+    width : float
+        The share of the paper's filters and units.
+    optimizer : {"nadam", "adam", "adamw", "adamax", "rmsprop", "sgd"}
+        PyTorch's optimiser of that name.
+    anneal : bool
+        Whether the learning rate warms up and then falls along a cosine.
+
+    Attributes
+    ----------
+    weights_ : dict of bytes
+        Each network as an ONNX model.
+    history_ : list of dict
+        Each epoch's `network`, `loss` and `validation_loss`.
+    n_parameters_ : int
+        The number of learnt weights.
+    """
 
     width: float = 1.0
     optimizer: str = "adam"

@@ -27,18 +27,29 @@ class HybridSqueezeNetClassifier(NeuralClassifier):
 
     Each row is standardised, padded with zeros and folded into a square. The SqueezeNet learns
     by a Tversky loss. The paper's equations are unavailable, so all of this is our reading.
-    Training needs the `[torch]` extra and predicting does not.
+    Training needs the `[torch]` extra and predicting does not. Rows carry no ids, so early stopping
+    needs `groups`.
 
     Parameters
     ----------
     network : {"hybrid", "squeezenet", "dcnn"}
+        Both networks, or one alone.
     image_size : int, optional
         The side of the square. By default the least that holds a row; a smaller one folds the
         row into several channels.
-    width, optimizer, epochs, batch_size, learning_rate, anneal, class_weight
-        As in `CNNClassifier`.
-    validation_fraction, patience, checkpoint, random_state, verbose
-        As in `DeepLabSegmenter`. Rows carry no ids, so early stopping needs `groups`.
+
+    References
+    ----------
+    Shafi and Chinnappan 2024, PLoS ONE 19(5), doi:10.1371/journal.pone.0302507.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> X = np.random.default_rng(0).normal(size=(8, 16))
+    >>> tiny = fl.HybridSqueezeNetClassifier(network="dcnn", width=0.05, epochs=1)
+    >>> tiny.fit(X, [0, 1] * 4).predict_proba(X).shape
+    (8, 2)
     """
 
     network: str = "hybrid"

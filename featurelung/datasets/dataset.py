@@ -32,6 +32,7 @@ class Dataset:
     Parameters
     ----------
     images : list of LungImage
+        The samples.
     frame : DataFrame
         The manifest's columns as text, and `slice` for the slices of volumes and series.
     label : str

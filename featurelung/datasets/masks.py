@@ -44,6 +44,7 @@ def write_masks(
     images : list of LungImage
         Scans, slices or X-rays that have been through a segmenter.
     folder : path
+        Where to write. It is made if need be.
     regions : sequence of str, optional
         By default every mask.
     format : {"png", "nifti", "seg"}, optional

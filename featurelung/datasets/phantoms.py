@@ -42,6 +42,7 @@ def make_phantoms(
     Parameters
     ----------
     n_patients : int
+        How many chests to draw.
     n_slices : int, optional
         For each patient. By default 4 slices, or a scan of 32.
     sample : {"slice", "scan"}
@@ -51,6 +52,7 @@ def make_phantoms(
     noise : float
         The standard deviation in HU.
     random_state : int, optional
+        Seeds the random choices, so that the result can be repeated.
 
     Returns
     -------

@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from featurelung._docstrings import documented_like
 from featurelung.image.record import GivenMasks, LungImage
 from featurelung.image.sources import Source, as_one, as_scan, read_sources, sources_of
 from featurelung.io import folders
 from featurelung.io.errors import ImageError, OnError
 
 
+@documented_like(LungImage)
 def read_scan(
     path: str | os.PathLike[str],
     series: str | None = None,
@@ -31,10 +33,9 @@ def read_scan(
     Parameters
     ----------
     path : path
+        A volume, or a folder with a series or with a picture for each slice.
     series : str, optional
         The UID of the series to take from a folder that holds several. By default the longest CT.
-    masks, annotations, units, spacing, patient, metadata
-        As in `LungImage`.
 
     Returns
     -------
@@ -75,6 +76,7 @@ def read_images(
     Parameters
     ----------
     path : path
+        A file or a folder.
     series : str, optional
         The UID of the series to take from a folder that holds several. By default the longest CT.
     patient : str, optional

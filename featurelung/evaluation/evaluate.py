@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
 
+from featurelung._docstrings import documented_like
 from featurelung._estimator import draw_seed
 from featurelung.audit.training_data import training_data_findings
 from featurelung.datasets.dataset import Dataset
@@ -83,6 +84,7 @@ def evaluate(
     n_jobs : int, optional
         Images that the audit reads at once. The pipelines use their own `n_jobs`.
     random_state : int, optional
+        Seeds the splits and the resamples.
     verbose : bool
         Whether to show progress.
 
@@ -132,6 +134,7 @@ def evaluate(
     return builder.result(refit=refit)
 
 
+@documented_like(evaluate)
 def evaluate_fitted(
     model: Any,
     data: Dataset | pd.DataFrame,
@@ -150,7 +153,28 @@ def evaluate_fitted(
 
     If the data marks some rows `test`, only those are scored. The verdict warns if `evaluate`
     fitted the model on any of these images or patients. A model of slices pools each scan that it
-    is given. The parameters are those of `evaluate`.
+    is given.
+
+    Parameters
+    ----------
+    model : fitted pipeline
+        From images to classes or numbers.
+    data : Dataset or DataFrame
+        The outside patients, with their outcomes.
+
+    Returns
+    -------
+    Evaluation
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> from sklearn.pipeline import make_pipeline
+    >>> data = fl.make_phantoms(8, 1, size=64, random_state=0)
+    >>> model = make_pipeline(fl.IntensityFeatures(None), fl.LogitBoostClassifier())
+    >>> outside = fl.make_phantoms(6, 1, size=64, random_state=1)
+    >>> fl.evaluate_fitted(model.fit(data.images, data.target), outside, audit=False).headline
+    'outside test set'
     """
     (name,) = _named(model)
     cohort, by = _cohort(data, groups, label, by, None, n_jobs)

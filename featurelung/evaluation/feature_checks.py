@@ -44,6 +44,7 @@ def check_features(
     n_repeats : int
         How many perturbed masks each image gets.
     random_state : int, optional
+        Seeds the masks' perturbations.
 
     Returns
     -------

@@ -42,6 +42,17 @@ class Evaluation(ResultTables):
         Each pipeline as fitted in that split; with `refit=True`, as fitted for use.
     headline : str
         The protocol that the verdict reports.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> from sklearn.pipeline import make_pipeline
+    >>> data = fl.make_phantoms(8, 1, size=64, random_state=0)
+    >>> model = make_pipeline(fl.IntensityFeatures(None), fl.LogitBoostClassifier())
+    >>> result = fl.evaluate(model, data, cv=2, audit=False)
+    >>> list(result.headline_metrics())
+    ['value', 'low', 'high']
+    >>> result.to_html("report.html")
     """
 
     def compare(self, model: str, other: str) -> pd.DataFrame:

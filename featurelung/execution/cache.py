@@ -172,7 +172,20 @@ def store_for(memory: Memory, kind: str) -> Store | None:
 
 
 def clear_cache(folder: str | os.PathLike[str] | None = None) -> None:
-    """Empty this process's cache, and remove our entries in a `memory` folder if one is given."""
+    """Empty this process's cache of masks, rows and decoded files, to free memory.
+
+    Results never depend on it: an edited file or a changed step is noticed anyway.
+
+    Parameters
+    ----------
+    folder : path, optional
+        A folder that was given as `memory`. Only our own entries in it are removed.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> fl.clear_cache()
+    """
     for store in _PROCESS_STORES.values():
         store.clear()
     for volumes in _RECENT_VOLUMES:

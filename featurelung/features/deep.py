@@ -32,10 +32,18 @@ class DeepFeatures(Extractor):
     model : str
         "resnet50" (2,048 values), "resnet18" or "vgg16" (512), or any convolutional model of timm.
     image_size : int
+        The side of the square that the network sees.
     value_range : (low, high), optional
         What becomes black and white. By default -1000 to 400 for HU, and each region's own range
         for grey images.
     batch_size : int
+        Images that go through the network at once.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> len(fl.DeepFeatures(model="resnet18").get_feature_names_out())
+    512
     """
 
     model: str = "resnet50"

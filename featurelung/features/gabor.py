@@ -30,6 +30,16 @@ class GaborFeatures(Extractor):
         Cycles per pixel.
     n_angles : int
         The number of directions, spread over half a turn anticlockwise from east.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> image = np.tile(np.sin(2 * np.pi * 0.2 * np.arange(60)), (60, 1))  # Upright stripes.
+    >>> extractor = fl.GaborFeatures(None).set_output(transform="pandas")
+    >>> row = extractor.fit_transform([image]).iloc[0]
+    >>> row.idxmax()
+    'image_gabor_f0.2_0deg_mean'
     """
 
     frequencies: Sequence[float] = (0.1, 0.2, 0.4)

@@ -16,9 +16,6 @@ from featurelung.image.region import Region
 class GLSZMFeatures(TextureExtractor):
     """IBSI's 16 features of the sizes of zones: 8- or 26-connected parts of one level.
 
-    See `TextureExtractor` for `aggregation`, `LevelExtractor` for the bins, and `Extractor` for
-    the rest.
-
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

@@ -42,8 +42,6 @@ _OPTIONAL = {
 class IntensityFeatures(LevelExtractor):
     """IBSI's 18 statistics of the values inside the mask, and more of first order on request.
 
-    See `LevelExtractor` for the bins, and `Extractor` for the other shared parameters.
-
     Parameters
     ----------
     histogram : bool

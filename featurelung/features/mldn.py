@@ -39,6 +39,21 @@ class MLDNFeatures(Extractor):
         The number of cells along each side.
     square_root : bool
         Give the roots of the shares, whose noise depends less on their size.
+
+    References
+    ----------
+    Ramirez Rivera, Rojas Castillo and Chae 2013, IEEE Transactions on Image Processing 22(5), as
+    modified by Shafi and Chinnappan 2024, PLoS ONE 19(5), doi:10.1371/journal.pone.0302507.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> image = np.tile(np.arange(9), (9, 1))  # Brighter towards the east.
+    >>> extractor = fl.MLDNFeatures(None, sigmas=(), grid=1).set_output(transform="pandas")
+    >>> row = extractor.fit_transform([image]).iloc[0]
+    >>> row.idxmax()
+    'image_mldn_kirsch_row0_col0_e_w'
     """
 
     kirsch: bool = True

@@ -61,7 +61,7 @@ class MorphologyFeatures(Extractor):
 
     Volume, area and convex hull are those of the marching-cubes mesh, and the axes come from the
     principal components of the voxels' positions. All parts count as one region, as it was before
-    `ResegmentMask`. For 2D images, use `ShapeFeatures`. See `Extractor` for the shared parameters.
+    `ResegmentMask`. For 2D images, use `ShapeFeatures`.
 
     Parameters
     ----------

@@ -36,8 +36,23 @@ class MRELBPFeatures(Extractor):
     Parameters
     ----------
     radii : increasing sequence of int
+        The circles on which neighbours are compared, in pixels.
     output : {"histogram", "entropy"}
         The histograms, or one entropy for each as in Shafi and Chinnappan 2024.
+
+    References
+    ----------
+    Liu et al. 2016, IEEE Transactions on Image Processing 25(3).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> image = np.random.default_rng(0).random((32, 32))
+    >>> extractor = fl.MRELBPFeatures(None, radii=(2,)).set_output(transform="pandas")
+    >>> row = extractor.fit_transform([image]).iloc[0]
+    >>> len(row), round(float(row.sum()), 6)
+    (200, 1.0)
     """
 
     radii: Sequence[int] = (2, 4, 6, 8)

@@ -15,9 +15,6 @@ from featurelung.image.region import Region
 class NGLDMFeatures(TextureExtractor):
     """IBSI's 17 features of how many of its 8 or 26 neighbours each voxel resembles.
 
-    See `TextureExtractor` for `aggregation`, `LevelExtractor` for the bins, and `Extractor` for
-    the rest.
-
     Parameters
     ----------
     tolerance : int

@@ -24,7 +24,7 @@ _CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], np.int32)
 class ShapeFeatures(Extractor):
     """Area, perimeter, circularity, convex hull, solidity and the number of components.
 
-    All components count as one region. See `Extractor` for the shared parameters.
+    All components count as one region.
 
     Parameters
     ----------
@@ -33,6 +33,16 @@ class ShapeFeatures(Extractor):
         and "lung_share". By default the first six, and for lesions all seven.
     millimetres : bool
         Measure in millimetres rather than pixels, which needs the image's spacing.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> image = fl.LungImage(np.zeros((4, 6)), masks={"lung": np.pad(np.ones((2, 4)), 1)})
+    >>> extractor = fl.ShapeFeatures().set_output(transform="pandas")
+    >>> row = extractor.fit_transform([image]).iloc[0]
+    >>> row[["lung_shape_area", "lung_shape_solidity"]].tolist()
+    [8.0, 1.0]
     """
 
     features: Sequence[str] | None = None

@@ -25,6 +25,7 @@ class ExtractorUnion(Estimator, FeatureUnion):
     Parameters
     ----------
     transformer_list : list of (name, extractor or "drop")
+        The members, whose columns stand side by side in this order.
     maps : list of response maps, optional
         After the image itself, measure each of these too, such as `[LoGFilter(1), LoGFilter(3)]`.
         Shape, and members that are no `Extractor`, are not repeated. A map does not have the
@@ -34,6 +35,11 @@ class ExtractorUnion(Estimator, FeatureUnion):
         Images measured at once. The extractors' own `n_jobs` and `verbose` are not used.
     verbose : bool
         Whether to show a progress bar.
+
+    Attributes
+    ----------
+    named_transformers : dict
+        The members by name. `fit` fits them in place.
 
     Examples
     --------

@@ -26,6 +26,16 @@ class WaveletFeatures(Extractor):
         A discrete wavelet of PyWavelets.
     level : int
         The depth of the decomposition.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> image = np.tile([0, 1], (8, 4))  # Upright stripes.
+    >>> extractor = fl.WaveletFeatures(None, wavelet="haar", level=1).set_output(transform="pandas")
+    >>> row = extractor.fit_transform([image]).iloc[0]
+    >>> row.filter(like="mean_absolute").round(3).tolist()  # Horizontal, vertical, diagonal.
+    [0.0, 1.0, 0.0]
     """
 
     wavelet: str = "db2"

@@ -21,10 +21,20 @@ class ZernikeFeatures(Extractor):
     Parameters
     ----------
     degree : int
+        The highest radial order.
     weighted : bool
         Weigh each pixel by its height above the region's lowest value, rather than by 1.
     size : int
         Larger regions are first shrunk to this side.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> wedge = np.tri(20)
+    >>> images = [fl.LungImage(wedge, masks={"lung": mask}) for mask in (wedge, np.rot90(wedge))]
+    >>> np.allclose(*fl.ZernikeFeatures().fit_transform(images))
+    True
     """
 
     degree: int = 8

@@ -7,7 +7,26 @@ from contextlib import contextmanager
 
 
 class ImageError(ValueError):
-    """An image could not be read or processed. The message names it, the step and the cause."""
+    """An image could not be read or processed. The message names it, the step and the cause.
+
+    Parameters
+    ----------
+    image : str
+        The file, or the place in X.
+    cause : str
+        What is wrong, and what to do about it.
+    step : str, optional
+        The class of the step that was at work.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> try:
+    ...     fl.read_images("missing.png")
+    ... except fl.ImageError as error:
+    ...     print(error.cause)
+    there is no such file. Check the path
+    """
 
     def __init__(self, image: str, cause: str, step: str | None = None) -> None:
         super().__init__(image, cause, step)

@@ -32,6 +32,7 @@ def recognise_modality(X: Any, *, n_jobs: int | None = None) -> np.ndarray:
     Parameters
     ----------
     X : list of records, paths or arrays
+        The images or scans.
     n_jobs : int, optional
         Images read at once.
 

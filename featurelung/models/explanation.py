@@ -47,6 +47,17 @@ class Explanation:
         The image as the pipeline measures it.
     map : array
         In that image's shape, how much the score falls when a tile is left out; NaN elsewhere.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> from sklearn.pipeline import make_pipeline
+    >>> data = fl.make_phantoms(8, 1, size=64, random_state=0)
+    >>> model = make_pipeline(fl.IntensityFeatures(None), fl.LogitBoostClassifier())
+    >>> why = fl.explain(model.fit(data.images, data.target), data.images[1])
+    >>> bool(np.isclose(why.reference_score + why.features["contribution"].sum(), why.score))
+    True
     """
 
     label: Any
@@ -79,6 +90,7 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
     Parameters
     ----------
     model : fitted pipeline
+        From images to classes or numbers.
     image : LungImage, path or array
         One slice, X-ray or scan, of the kind that the model was fitted on.
     background : list of images, optional

@@ -30,7 +30,9 @@ def unfamiliar(model: Any, X: Any, *, training: Any = None, groups: Any = None) 
     Parameters
     ----------
     model : fitted pipeline
+        One that measures features.
     X : list of images
+        The images in question.
     training : list of images, optional
         What the model was fitted on. Not needed for a model from `evaluate(refit=True)` or from
         `featurelung train`.

@@ -25,7 +25,32 @@ from featurelung.splitting.holdout import PatientHoldout, TooFewPatientsError
 
 @parameters
 class Learner(Estimator):
-    """An estimator that trains networks with PyTorch and keeps them as ONNX bytes."""
+    """An estimator that trains networks with PyTorch and keeps them as ONNX bytes.
+
+    Parameters
+    ----------
+    epochs : int
+        The most passes over the training images.
+    batch_size : int
+        Images in each step of training.
+    learning_rate : float
+        The size of the optimiser's steps.
+    validation_fraction : float
+        The share of images held out for early stopping, as whole patients. Without ids, none is.
+    patience : int or None
+        Stop after this many epochs without a lower validation loss, and keep the best.
+    checkpoint : path, optional
+        A folder from which a stopped run resumes.
+    random_state : int, optional
+        Seeds the random choices, so that the result can be repeated.
+    verbose : bool
+        Whether training shows its progress.
+
+    Attributes
+    ----------
+    validation_patients_ : array of str
+        Salted hashes of the ids of the patients who were held out.
+    """
 
     epochs: int = 0
     batch_size: int = 8

@@ -73,6 +73,18 @@ class HessianEnhancer(_GreyEnhancer):
         The mask within which the result is stretched to 0..255.
     sigma : float
         The scale of the Gaussian derivatives, which read 4 sigma away.
+
+    References
+    ----------
+    Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> image = fl.LungImage(np.pad(np.full((2, 2), 200), 7, constant_values=20))
+    >>> round(float(fl.HessianEnhancer(region=None).transform([image])[0].pixels[7, 7]))
+    255
     """
 
     sigma: float = 2.5
@@ -107,6 +119,18 @@ class RegionGrowingEnhancer(_GreyEnhancer):
     saturation : float
         The brightest share of the region that the stretch makes white. At 0, one dense spot
         would push every vessel below the threshold.
+
+    References
+    ----------
+    Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> image = fl.LungImage(np.pad(np.full((2, 2), 200), 7, constant_values=20))
+    >>> int(np.count_nonzero(fl.RegionGrowingEnhancer(region=None).transform([image])[0].pixels))
+    4
     """
 
     threshold: float = 220
@@ -126,7 +150,21 @@ class ClusterEnhancer(_ColourEnhancer):
     Parameters
     ----------
     region : str or None
+        The mask from which the statistics come. `None` is the whole image.
     n_clusters : int
+        The number of colours.
+
+    References
+    ----------
+    Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> image = fl.LungImage(np.pad(np.full((2, 2), 200), 7, constant_values=20))
+    >>> fl.ClusterEnhancer(region=None).transform([image])[0].rgb.shape
+    (16, 16, 3)
     """
 
     n_clusters: int = 3
@@ -148,8 +186,21 @@ class ColorCodingEnhancer(_ColourEnhancer):
     Parameters
     ----------
     region : str or None
+        The mask from which the statistics come. `None` is the whole image.
     n_deviations : float
         Bright is this many standard deviations above the region's mean.
+
+    References
+    ----------
+    Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> image = fl.LungImage(np.pad(np.full((2, 2), 200), 7, constant_values=20))
+    >>> fl.ColorCodingEnhancer(region=None).transform([image])[0].rgb[7, 7].tolist()
+    [255, 0, 0]
     """
 
     n_deviations: float = 2.0

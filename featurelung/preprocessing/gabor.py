@@ -30,6 +30,17 @@ class GaborFilter(Filter):
         Degrees, anticlockwise from east.
     radius : int
         How far the filter reads; 5 is an 11x11 kernel.
+
+    References
+    ----------
+    Amin et al. 2021, Computers, Materials & Continua 68(2), doi:10.32604/cmc.2021.014199.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> round(float(fl.GaborFilter().transform([np.full((9, 9), -850)])[0].pixels[4, 4]))
+    -850
     """
 
     sigma: float = 1.5

@@ -24,6 +24,14 @@ class HounsfieldCalibrator(ImageStep):
     export's window clipped stays clipped, and padding becomes air. The
     result is marked `is_estimated`. A crop without air around the body reads too dark in the
     lungs. A scan gets one line for all its slices.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> export = fl.IntensityWindow().transform(fl.make_phantoms(1, 1, random_state=0).images)
+    >>> (image,) = fl.HounsfieldCalibrator().transform(export)
+    >>> image.units, image.is_estimated
+    ('hu', True)
     """
 
     def _pixels(self, image: LoadedImage) -> np.ndarray:
@@ -55,6 +63,14 @@ class IntensityWindow(ImageStep):
     percentiles : (low, high)
         For images that are not in HU, the percentiles that become black and white. A figure's
         margin does not count. Those of a scan come from 15 evenly spread slices, and serve all.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> (grey,) = fl.IntensityWindow((-1000, 20)).transform([np.array([[-1000, -600, 400]])])
+    >>> grey.pixels.round()
+    array([[  0., 100., 255.]], dtype=float32)
     """
 
     window: Sequence[float] = field(default=LUNG_WINDOW, kw_only=False)

@@ -31,6 +31,7 @@ class ResegmentMask(ImageStep):
     Parameters
     ----------
     region : str
+        The mask to trim.
     value_range : (low, high), optional
         The values to keep, both ends included. Either end may be `None`.
     max_deviations : float, optional
@@ -118,6 +119,7 @@ class GrowMask(ImageStep):
     Parameters
     ----------
     region : str
+        The mask to grow.
     distance : float
         In millimetres. A negative one shrinks the region, though not from the image's edge.
     ring : bool

@@ -20,6 +20,18 @@ class TotalVariationFilter(ImageStep):
     weight : float
         The strength, for an image scaled to 0..1. One unit is the lung window's 1500 HU, or a
         grey image's own range.
+
+    References
+    ----------
+    Chambolle 2004, Journal of Mathematical Imaging and Vision 20.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> noisy = np.random.default_rng(0).normal(-850, 30, (32, 32))
+    >>> bool(fl.TotalVariationFilter().transform([noisy])[0].pixels.std() < 20)
+    True
     """
 
     weight: float = 0.1

@@ -25,8 +25,21 @@ class WaveletFilter(Filter):
     level : int
         The depth of the decomposition; small images get as much of it as fits.
     mode : {"soft", "hard"}
+        Whether the coefficients above the cut shrink by it too, or stay.
     noise : float, optional
         The noise's variance. By default estimated from each image's finest diagonal band.
+
+    References
+    ----------
+    Chang, Yu and Vetterli 2000, IEEE Transactions on Image Processing 9(9).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> noisy = np.random.default_rng(0).normal(-850, 30, (32, 32))
+    >>> bool(fl.WaveletFilter().transform([noisy])[0].pixels.std() < 20)
+    True
     """
 
     wavelet: str = "db2"

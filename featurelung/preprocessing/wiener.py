@@ -28,6 +28,18 @@ class ImprovedWienerFilter(Filter):
         The odd side of the square that the filter reads.
     noise : float, optional
         The noise's variance. By default the mean of the local variances in each image.
+
+    References
+    ----------
+    Shafi and Chinnappan 2024, PLoS ONE 19(5), doi:10.1371/journal.pone.0302507.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> noisy = np.random.default_rng(0).normal(-850, 30, (32, 32))
+    >>> bool(fl.ImprovedWienerFilter().transform([noisy])[0].pixels.std() < 20)
+    True
     """
 
     window: int = 3

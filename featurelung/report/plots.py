@@ -1,7 +1,4 @@
-"""The report's plots. Each draws on `ax`, or on a new figure, and returns the axes.
-
-`model` names one of the evaluated pipelines, by default the first.
-"""
+"""The report's plots."""
 
 from __future__ import annotations
 
@@ -16,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import auc, confusion_matrix, roc_curve
 
+from featurelung._docstrings import documented_like
 from featurelung.image.record import LungImage
 from featurelung.models.explanation import Explanation
 from featurelung.models.inspection import steps_of
@@ -30,7 +28,30 @@ _N_IMPORTANCES = 12
 def plot_confusion(
     result: ResultTables, *, model: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw the counts of true against predicted classes behind the verdict."""
+    """Draw the counts of true against predicted classes behind the verdict.
+
+    Parameters
+    ----------
+    result : Evaluation
+        What `evaluate` returned.
+    model : str, optional
+        One of the evaluated pipelines, by default the first.
+    ax : Axes, optional
+        Where to draw. By default on a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> from sklearn.pipeline import make_pipeline
+    >>> data = fl.make_phantoms(8, 1, size=64, random_state=0)
+    >>> model = make_pipeline(fl.IntensityFeatures(None), fl.LogitBoostClassifier())
+    >>> result = fl.evaluate(model, data, cv=2, audit=False)
+    >>> fl.plot_confusion(result).figure.savefig("confusion.png")
+    """
     ax, table, labels = _axes(ax), _predictions(result, model), _classes(result).labels
     counts = confusion_matrix(table["label"], table["predicted"], labels=labels)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -51,8 +72,23 @@ def plot_confusion(
     return ax
 
 
+@documented_like(plot_confusion)
 def plot_roc(result: ResultTables, *, model: str | None = None, ax: Axes | None = None) -> Axes:
-    """Draw the ROC curve of the positive class, or of each class against the rest."""
+    """Draw the ROC curve of the positive class, or of each class against the rest.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> from sklearn.pipeline import make_pipeline
+    >>> data = fl.make_phantoms(8, 1, size=64, random_state=0)
+    >>> model = make_pipeline(fl.IntensityFeatures(None), fl.LogitBoostClassifier())
+    >>> result = fl.evaluate(model, data, cv=2, audit=False)
+    >>> fl.plot_roc(result).figure.savefig("roc.png")
+    """
     ax = _unit_square(ax, "1 - specificity", "Sensitivity", f"ROC by {result.unit()}")
     for name, is_member, scores in _against_the_rest(result, _predictions(result, model)):
         name = f"{_as_text(result.name_of(model))}: {name}"
@@ -61,10 +97,25 @@ def plot_roc(result: ResultTables, *, model: str | None = None, ax: Axes | None 
     return _with_legend(ax)
 
 
+@documented_like(plot_confusion)
 def plot_calibration(
     result: ResultTables, *, model: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw how often a class is true against the probability given to it, by image."""
+    """Draw how often a class is true against the probability given to it, by image.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> from sklearn.pipeline import make_pipeline
+    >>> data = fl.make_phantoms(8, 1, size=64, random_state=0)
+    >>> model = make_pipeline(fl.IntensityFeatures(None), fl.LogitBoostClassifier())
+    >>> result = fl.evaluate(model, data, cv=2, audit=False)
+    >>> fl.plot_calibration(result).figure.savefig("calibration.png")
+    """
     table = result.headline_predictions(model)
     if not table["is_probability"].all():
         raise ValueError(
@@ -81,10 +132,27 @@ def plot_calibration(
     return _with_legend(ax)
 
 
+@documented_like(plot_confusion)
 def plot_agreement(
     result: ResultTables, *, model: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw a regressor's predictions against the true values."""
+    """Draw a regressor's predictions against the true values.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> import pandas as pd
+    >>> from sklearn.linear_model import Ridge
+    >>> sizes = np.linspace(4, 30, 20)
+    >>> table = pd.DataFrame({"patient": range(20), "size": sizes, "label": np.log(sizes)})
+    >>> result = fl.evaluate(Ridge(), table, cv=2, audit=False)
+    >>> fl.plot_agreement(result).figure.savefig("agreement.png")
+    """
     if isinstance(result.outcome, Classes):
         raise ValueError(
             "This plot needs numbers. For a classifier, plot_confusion draws the result."
@@ -97,8 +165,27 @@ def plot_agreement(
     return ax
 
 
+@documented_like(plot_confusion)
 def plot_selection(fitted: Any, *, model: str | None = None, ax: Axes | None = None) -> Axes:
-    """Draw the progress of a `GeneticSelector`, or of the one in a pipeline or an evaluation."""
+    """Draw the progress of a `GeneticSelector`, or of the one in a pipeline or an evaluation.
+
+    Parameters
+    ----------
+    fitted : GeneticSelector, pipeline or Evaluation
+        What holds the fitted selector.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> X = np.random.default_rng(0).normal(size=(40, 6))
+    >>> selector = fl.GeneticSelector(n_generations=3, random_state=0).fit(X, X[:, 0] > 0)
+    >>> fl.plot_selection(selector).figure.savefig("selection.png")
+    """
     if isinstance(fitted, ResultTables):
         fitted = fitted.models[fitted.name_of(model)]
     selector = next((step for step in steps_of(fitted) if isinstance(step, GeneticSelector)), None)
@@ -114,10 +201,25 @@ def plot_selection(fitted: Any, *, model: str | None = None, ax: Axes | None = N
     return _with_legend(ax)
 
 
+@documented_like(plot_confusion)
 def plot_importances(
     result: ResultTables, *, model: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw the features whose shuffling costs the true class the most."""
+    """Draw the features whose shuffling costs the true class the most.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> from sklearn.pipeline import make_pipeline
+    >>> data = fl.make_phantoms(8, 1, size=64, random_state=0)
+    >>> model = make_pipeline(fl.IntensityFeatures(None), fl.LogitBoostClassifier())
+    >>> result = fl.evaluate(model, data, cv=2)
+    >>> fl.plot_importances(result).figure.savefig("importances.png")
+    """
     table = result.rows_of(result.importances, model).head(_N_IMPORTANCES)[::-1]
     if table.empty:
         raise ValueError(
@@ -134,8 +236,25 @@ def plot_importances(
     return ax
 
 
+@documented_like(plot_confusion)
 def plot_masks(image: LungImage, *, ax: Axes | None = None) -> Axes:
-    """Draw a segmented image, with the lung outlined in blue and lesions in orange."""
+    """Draw a segmented image, with the lung outlined in blue and lesions in orange.
+
+    Parameters
+    ----------
+    image : LungImage
+        A record that has been through a segmenter.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> (image,) = fl.WatershedLungMask().transform(fl.make_phantoms(1, 1).images)
+    >>> fl.plot_masks(image).figure.savefig("masks.png")
+    """
     ax = _axes(ax)
     ax.imshow(overlay(image.load()))
     ax.set_title(_as_text(image.name))
@@ -143,10 +262,29 @@ def plot_masks(image: LungImage, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@documented_like(plot_confusion)
 def plot_explanation(explanation: Explanation, *, ax: Axes | None = None) -> Axes:
     """Draw the map of `explain` over the image: red speaks for the answer, and blue against it.
 
     Of a scan, it shows the slice that weighs the most.
+
+    Parameters
+    ----------
+    explanation : Explanation
+        What `explain` returned.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> from sklearn.pipeline import make_pipeline
+    >>> data = fl.make_phantoms(8, 1, size=64, random_state=0)
+    >>> model = make_pipeline(fl.IntensityFeatures(None), fl.LogitBoostClassifier())
+    >>> why = fl.explain(model.fit(data.images, data.target), data.images[1])
+    >>> fl.plot_explanation(why).figure.savefig("where.png")
     """
     image, falls = explanation.image.load(), explanation.map
     if image.ndim == 3:

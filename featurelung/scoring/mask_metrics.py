@@ -29,11 +29,8 @@ def segmentation_metrics(
 ) -> dict[str, float]:
     """Compare masks pixel by pixel, with the counts pooled over all images.
 
-    Returns `dice`, `iou`, the rates of `classification_metrics`, MATLAB's `global_accuracy`,
-    `mean_accuracy`, `mean_iou` and `weighted_iou`, the region's `boundary_f1`, and
-    `mean_boundary_f1` over region and background. Where the patients are known, `patient_dice`
-    pools within each and averages over them. Two empty masks agree perfectly. A scan's boundaries
-    are compared on each slice that either mask reaches.
+    Two empty masks agree perfectly. A scan's boundaries are compared on each slice that either
+    mask reaches.
 
     Parameters
     ----------
@@ -46,10 +43,20 @@ def segmentation_metrics(
     groups : sequence, optional
         The patients. By default the records' own.
     n_jobs : int, optional
+        Images read at once. -1 uses every core.
+
+    Returns
+    -------
+    dict of float
+        `dice`, `iou`, the rates of `classification_metrics`, MATLAB's `global_accuracy`,
+        `mean_accuracy`, `mean_iou` and `weighted_iou`, the region's `boundary_f1`, and
+        `mean_boundary_f1` over region and background. Where the patients are known, `patient_dice`
+        pools within each and averages over them.
 
     Examples
     --------
-    >>> segmentation_metrics([[0, 1, 1, 1]], [[0, 0, 0, 1]])["dice"]
+    >>> import featurelung as fl
+    >>> fl.segmentation_metrics([[0, 1, 1, 1]], [[0, 0, 0, 1]])["dice"]
     0.5
     """
     if predicted is None:

@@ -29,6 +29,7 @@ def classification_metrics(
     Parameters
     ----------
     y_true, y_pred : sequence of labels
+        The truth and the predictions, one for each sample.
     y_score : array, optional
         One column for each label, as from `predict_proba`. A single column is the score of
         `positive` if that is given, and else of the second label, as from `decision_function`.
@@ -38,9 +39,17 @@ def classification_metrics(
     labels : sequence, optional
         The classes, in the order of the score's columns. By default those seen, sorted.
 
+    Returns
+    -------
+    dict of float
+        `accuracy`, `balanced_accuracy`, `sensitivity`, `specificity`, `precision`, `npv`, `fnr`,
+        `fpr`, `f1`, `mcc`, and with scores `auc`.
+
     Examples
     --------
-    >>> scores = classification_metrics(["covid", "covid", "normal"], ["covid", "normal", "normal"])
+    >>> import featurelung as fl
+    >>> truth, predicted = ["covid", "covid", "normal"], ["covid", "normal", "normal"]
+    >>> scores = fl.classification_metrics(truth, predicted)
     >>> scores["sensitivity"], scores["specificity"]
     (0.5, 1.0)
     """

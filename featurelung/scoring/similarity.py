@@ -33,6 +33,12 @@ def group_similar(images: Any, *, threshold: float = 0.8, n_jobs: int | None = N
     threshold : float
         The least correlation of a link. Lower values give fewer and larger groups.
     n_jobs : int, optional
+        Images read at once. -1 uses every core.
+
+    Returns
+    -------
+    array of int
+        A group for each image, to pass as `groups`.
 
     Examples
     --------

@@ -19,35 +19,19 @@ class DeepLabSegmenter(NetworkSegmenter):
         The masks to attach, and to learn.
     weights : "shipped", path or None
         A path is an ONNX file. `None` starts training from ImageNet's backbone.
-    width : float, optional
-        The share of the paper's channels. By default the weights' own, or else 1.
-    image_size : int, optional
-        The body's longer side as the network sees it. By default the weights' own, or else 256.
-    epochs : int
-        Above 0, `fit` learns from the annotations, which needs the `[torch]` extra.
-    batch_size, learning_rate : int, float
-    loss : {"dice+entropy", "dice"}
-    augment : bool
-        Whether training varies the geometry, window, noise and lesions.
-    validation_fraction : float
-        The share of images held out as whole patients. Without ids, none is.
-    patience : int or None
-        Stop after this many epochs without a lower validation loss, and keep the best.
-    checkpoint : path, optional
-        A folder from which a stopped run resumes.
-    random_state : int, optional
-    verbose : bool
-        Whether training shows its progress.
-    memory : bool or path
-        Where masks are remembered: in this process, nowhere, or in a folder.
 
-    Attributes
+    References
     ----------
-    weights_ : bytes
-        The ONNX model. Written to a file, it serves as `weights`.
-    history_ : list of dict
-        After training, each epoch's `loss` and `validation_loss`.
-    validation_patients_ : array
+    Chen et al. 2018, arXiv:1802.02611, as used by Amin et al. 2021, Computers, Materials & Continua
+    68(2), doi:10.32604/cmc.2021.014199.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> data = fl.make_phantoms(2, 1, random_state=0)
+    >>> images = fl.DeepLabSegmenter().transform(data.images)
+    >>> fl.segmentation_metrics(images, region="lung")["dice"] > 0.9
+    True
     """
 
     _name = "deeplab"

@@ -33,7 +33,22 @@ _CONSOLIDATION_HU = -425
 
 @parameters
 class TrainableSegmenter(LungSegmenter, Learner):
-    """A segmenter that uses given weights, or learns from annotations when `epochs > 0`."""
+    """A segmenter that uses given weights, or learns from annotations when `epochs > 0`.
+
+    Parameters
+    ----------
+    weights : "shipped", path or None
+        A path is an ONNX file. `None` starts training afresh.
+    epochs : int
+        Above 0, `fit` learns from the annotations, which needs the `[torch]` extra.
+
+    Attributes
+    ----------
+    weights_ : bytes
+        The ONNX model. Written to a file, it serves as `weights`.
+    history_ : list of dict
+        After training, each epoch's `loss` and `validation_loss`.
+    """
 
     weights: str | os.PathLike[str] | None = SHIPPED
 
@@ -101,7 +116,21 @@ class TrainableSegmenter(LungSegmenter, Learner):
 
 @parameters
 class NetworkSegmenter(TrainableSegmenter):
-    """One network that gives a map of logits for each region."""
+    """One network that gives a map of logits for each region.
+
+    Parameters
+    ----------
+    regions : sequence of str
+        The masks to attach, and to learn.
+    width : float, optional
+        The share of the paper's channels. By default the weights' own, or else 1.
+    image_size : int, optional
+        The body's longer side as the network sees it. By default the weights' own, or else 256.
+    loss : {"dice+entropy", "dice"}
+        What training lowers: the soft Dice loss, with or without the pixels' cross-entropy.
+    augment : bool
+        Whether training varies the geometry, window, noise and lesions.
+    """
 
     regions: Sequence[str] = ("lung", "lesion")
     width: float | None = None

@@ -28,7 +28,18 @@ class OtsuLungMask(LungSegmenter):
         The strength of the total-variation denoising that comes first; 0 skips it.
     erosion : int
         Pixels taken off the mask's rim. The paper's pipeline takes 2.
-    memory : bool or path
+
+    References
+    ----------
+    Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> data = fl.make_phantoms(2, 1, random_state=0)
+    >>> images = fl.OtsuLungMask().transform(data.images)
+    >>> fl.segmentation_metrics(images, region="lung")["dice"] > 0.9
+    True
     """
 
     weight: float = 0.1

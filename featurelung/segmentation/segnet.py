@@ -12,7 +12,6 @@ class SegNetSegmenter(NetworkSegmenter):
 
     The paper's equations are unavailable, so its pooling and its head are our reading. The
     parameters below shape a new network; by default they follow the weights, or else the paper.
-    The others are those of `DeepLabSegmenter`.
 
     Parameters
     ----------
@@ -21,6 +20,19 @@ class SegNetSegmenter(NetworkSegmenter):
     gamma : float, optional
         The share of stochastic pooling; the rest is mean pooling.
     head : {"hardtanh_softplus", "linear"}, optional
+        The paper's last activation, or none.
+
+    References
+    ----------
+    Shafi and Chinnappan 2024, PLoS ONE 19(5), doi:10.1371/journal.pone.0302507.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> data = fl.make_phantoms(2, 1, random_state=0)
+    >>> images = fl.SegNetSegmenter().transform(data.images)
+    >>> fl.segmentation_metrics(images, region="lung")["dice"] > 0.9
+    True
     """
 
     pooling: str | None = None

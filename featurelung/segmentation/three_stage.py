@@ -46,8 +46,6 @@ class ThreeStageLungMask(TrainableSegmenter):
     and the dark pixels inside the body are the candidate. A second U-Net closes its contours
     where they are ragged, and a last network rejects components that are no lung.
 
-    The training parameters are those of `DeepLabSegmenter`.
-
     Parameters
     ----------
     gate, check_quality, refine, check_components : bool
@@ -59,6 +57,25 @@ class ThreeStageLungMask(TrainableSegmenter):
         paper's three binary images and itself.
     weights : "shipped", path or None
         A path is a folder that `save_weights` wrote.
+
+    Attributes
+    ----------
+    weights_ : dict of bytes
+        The four ONNX models.
+    history_ : dict of list
+        After training, each network's losses in each epoch.
+
+    References
+    ----------
+    Osadebey et al. 2021, BMC Medical Imaging 21, doi:10.1186/s12880-021-00640-1.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> data = fl.make_phantoms(2, 1, random_state=0)
+    >>> images = fl.ThreeStageLungMask().transform(data.images)
+    >>> fl.segmentation_metrics(images, region="lung")["dice"] > 0.9
+    True
     """
 
     gate: bool = True

@@ -15,13 +15,27 @@ from featurelung.segmentation.network import NetworkSegmenter
 class UNetSegmenter(NetworkSegmenter):
     """Attach the mask "lung" to upright frontal chest X-rays of any depth and size.
 
-    With `weights=None` it is the paper's network of 7,759,521 parameters. The other parameters
-    are those of `DeepLabSegmenter`; `image_size` is the side of the square that the network sees.
+    With `weights=None` it is the paper's network of 7,759,521 parameters.
 
     Parameters
     ----------
     batch_norm : bool, optional
         Whether a new network normalises its batches, which the paper's does not.
+    image_size : int, optional
+        The side of the square that the network sees. By default the weights' own, or else 256.
+
+    References
+    ----------
+    Sulaiman et al. 2023, Diagnostics 13(9), doi:10.3390/diagnostics13091651.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import featurelung as fl
+    >>> blank = np.zeros((300, 240), np.uint8)
+    >>> lung = fl.UNetSegmenter().transform([blank])[0].masks["lung"]
+    >>> lung.shape, bool(lung.any())
+    ((300, 240), False)
     """
 
     regions: Sequence[str] = ("lung",)

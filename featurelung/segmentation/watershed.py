@@ -41,7 +41,18 @@ class WatershedLungMask(LungSegmenter):
         The HU below which a pixel can mark lung. Grey slices are calibrated first.
     radius : int
         The disc that closes the mask over vessels, with the body 256 pixels across.
-    memory : bool or path
+
+    References
+    ----------
+    Amin et al. 2021, Computers, Materials & Continua 68(2), doi:10.32604/cmc.2021.014199.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> data = fl.make_phantoms(2, 1, random_state=0)
+    >>> images = fl.WatershedLungMask().transform(data.images)
+    >>> fl.segmentation_metrics(images, region="lung")["dice"] > 0.9
+    True
     """
 
     threshold: float = -400

@@ -46,8 +46,12 @@ class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
     estimator : estimator, optional
         The model that scores a subset. By default ridge, solved in closed form: a classifier, or
         a regressor if y holds fractions or over ten distinct floats. For grades, pass a regressor.
-    population_size, n_generations : int
+    population_size : int
+        The subsets in each generation.
+    n_generations : int
+        The rounds of breeding.
     max_features : int, optional
+        The largest subset.
     cv : int, splitter or iterable of splits
         With `groups`, a number or a splitter makes folds of patients, as `PatientFolds` does.
     scoring : str or callable, optional
@@ -56,11 +60,16 @@ class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
         The chance that two parents are crossed uniformly.
     mutation_rate : float, optional
         The chance of each bit to flip. By default one over the number of features.
-    tournament_size, n_elites : int
+    tournament_size : int
+        Each parent is the fittest of this many drawn subsets.
+    n_elites : int
+        The fittest subsets, which pass on unchanged.
     size_penalty : float
+        What keeping all the features costs, in units of the score.
     n_jobs : int, optional
         Subsets that a given estimator scores at once.
     random_state : int, optional
+        Seeds the random choices, so that the result can be repeated.
 
     Attributes
     ----------
@@ -73,9 +82,10 @@ class GeneticSelector(SelectorMixin, MetaEstimatorMixin, Estimator):
 
     Examples
     --------
+    >>> import featurelung as fl
     >>> import numpy as np
     >>> X = np.random.default_rng(0).normal(size=(80, 6))
-    >>> GeneticSelector(size_penalty=0.1, random_state=0).fit(X, 2 * X[:, 3]).get_support(True)
+    >>> fl.GeneticSelector(size_penalty=0.1, random_state=0).fit(X, 2 * X[:, 3]).get_support(True)
     array([3])
     """
 

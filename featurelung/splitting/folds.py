@@ -36,8 +36,9 @@ class PatientFolds(PublicName, BaseCrossValidator):
 
     Examples
     --------
+    >>> import featurelung as fl
     >>> from sklearn.model_selection import LeaveOneOut
-    >>> folds = PatientFolds(LeaveOneOut()).split(range(5), groups=["a", "a", "b", "c", "c"])
+    >>> folds = fl.PatientFolds(LeaveOneOut()).split(range(5), groups=["a", "a", "b", "c", "c"])
     >>> [test.tolist() for _, test in folds]
     [[0, 1], [2], [3, 4]]
     """

@@ -36,13 +36,15 @@ class PatientHoldout(PublicName, BaseCrossValidator):
     n_splits : int
         The most splits to make.
     random_state : int, optional
+        Seeds the random choices, so that the result can be repeated.
     stratify : bool
         Whether to treat whole numbers and text in y as classes.
 
     Examples
     --------
+    >>> import featurelung as fl
     >>> labels, patients = [0, 0, 0, 0, 1, 1, 1, 1], list("aabbccdd")
-    >>> ((train, test),) = PatientHoldout(0.5).split(labels, labels, patients)
+    >>> ((train, test),) = fl.PatientHoldout(0.5).split(labels, labels, patients)
     >>> [labels[row] for row in test], len({patients[row] for row in test})
     ([0, 0, 1, 1], 2)
     """

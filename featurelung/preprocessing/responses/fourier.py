@@ -42,7 +42,7 @@ class SimoncelliFilter(_FourierMap):
 
     Level 1 passes wavelengths from 2 to 8 voxels, most strongly 4, and each level doubles them.
     So resample to cubic voxels first. It transforms the whole image, in about ten times its
-    memory as float32. See `ResponseMap` for `padding` and `by_slice`.
+    memory as float32.
 
     Parameters
     ----------
@@ -91,7 +91,7 @@ class RieszFilter(_FourierMap):
     """The Riesz transform of a band-pass filter: a derivative that does not amplify noise.
 
     It is not steered to the local structure. Like `SimoncelliFilter`, it transforms the whole
-    image. See `ResponseMap` for `padding` and `by_slice`, which replace those of `base`.
+    image. Its `padding` and `by_slice` replace those of `base`.
 
     Parameters
     ----------

@@ -22,7 +22,7 @@ class GaborResponse(ResponseMap):
     """The modulus of a 2D Gabor filter: how strong stripes of one wavelength are.
 
     On a scan it is pooled over the axial, coronal and sagittal planes; `by_slice=True` keeps to
-    the axial one. As in IBSI, the kernel is not normalised. See `ResponseMap` for `padding`.
+    the axial one. As in IBSI, the kernel is not normalised.
 
     Parameters
     ----------

@@ -29,8 +29,7 @@ _KERNELS = {
 class LawsFilter(ResponseMap):
     """The response to Laws' kernels of level, edge, spot, wave and ripple, or its local energy.
 
-    The kernels are 3 or 5 voxels long, so resample first. See `ResponseMap` for `padding` and
-    `by_slice`.
+    The kernels are 3 or 5 voxels long, so resample first.
 
     Parameters
     ----------

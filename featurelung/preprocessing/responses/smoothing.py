@@ -17,8 +17,6 @@ from featurelung.preprocessing.responses.separable import Kernels, convolve, con
 class MeanFilter(ResponseMap):
     """The mean of a square or cube around each voxel.
 
-    See `ResponseMap` for `padding` and `by_slice`.
-
     Parameters
     ----------
     width : float
@@ -61,8 +59,6 @@ class LoGFilter(ResponseMap):
     """The Laplacian of Gaussian: negative in bright blobs of about its size, and 0 where flat.
 
     As in IBSI, the Laplacian is per square pixel, so scans must share a spacing to compare.
-    See `ResponseMap` for `padding` and `by_slice`.
-
     Parameters
     ----------
     sigma : float

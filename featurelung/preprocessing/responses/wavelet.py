@@ -18,7 +18,7 @@ from featurelung.preprocessing.responses.separable import convolve_pooled
 class WaveletResponse(ResponseMap):
     """One band of a separable wavelet transform, undecimated so that masks still fit.
 
-    Wavelets are sized in voxels, so resample first. See `ResponseMap` for `padding` and `by_slice`.
+    Wavelets are sized in voxels, so resample first.
 
     Parameters
     ----------
