@@ -60,8 +60,7 @@ class GLCMFeatures(DirectionalExtractor):
     """IBSI's co-occurrence features, from symmetric pairs that lie wholly inside the mask.
 
     A slice has 4 directions and a volume 13. One without pairs is left out, and a region without
-    any gives zeros. See `DirectionalExtractor` for `merge_directions`, `TextureExtractor` for
-    `aggregation`, `LevelExtractor` for the bins, and `Extractor` for the rest.
+    any gives zeros.
 
     Parameters
     ----------

@@ -15,9 +15,6 @@ from featurelung.image.region import Region
 class GLRLMFeatures(DirectionalExtractor):
     """IBSI's 16 features of straight runs of one level, in 4 directions or a volume's 13.
 
-    See `DirectionalExtractor` for `merge_directions`, `TextureExtractor` for `aggregation`,
-    `LevelExtractor` for the bins, and `Extractor` for the rest.
-
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

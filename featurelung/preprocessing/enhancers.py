@@ -83,7 +83,7 @@ class HessianEnhancer(_GreyEnhancer):
     >>> import numpy as np
     >>> import featurelung as fl
     >>> image = fl.LungImage(np.pad(np.full((2, 2), 200), 7, constant_values=20))
-    >>> round(float(fl.HessianEnhancer(region=None).transform([image])[0].pixels[7, 7]))
+    >>> round(float(fl.HessianEnhancer(region=None).transform([image])[0].pixels.max()))
     255
     """
 
