@@ -53,7 +53,7 @@ PLANS = {
         modality="ct",
         image_size=320,
         validated=(10, 7e-4),
-        final=(16, 5e-4),
+        final=(12, 5e-4),
         is_fine_tuned=True,
         least_lung_peak=4.5,
     ),
