@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
 from scipy import ndimage
 
-from featurelung._estimator import POSITIVE, parameters
+from featurelung._estimator import POSITIVE, SEQUENCE, one_of, parameters
 from featurelung.features.base import Extractor
 from featurelung.image.arrays import box_within, grow_box
 from featurelung.image.hounsfield import AIR
@@ -42,6 +42,8 @@ class DensitometryFeatures(Extractor):
     ----------
     region : str or None
         The mask to measure, such as "lung" or "left_lung".
+    features : sequence of str, optional
+        Some of the five names above. By default all.
     smoothing_mm : float
         The Gaussian's standard deviation, along every axis.
     on_empty, n_jobs, memory, verbose
@@ -63,13 +65,18 @@ class DensitometryFeatures(Extractor):
     -880 HU; 16% looks like emphysema, and 0% is
     """
 
+    features: Sequence[str] | None = None
     smoothing_mm: float = SMOOTHING_MM
 
     _works_in_3d = True
-    _parameter_constraints = {"smoothing_mm": [POSITIVE]}
+    _parameter_constraints = {"features": [*SEQUENCE, None], "smoothing_mm": [POSITIVE]}
 
-    def _names(self) -> tuple[str, ...]:
-        return NAMES
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._check_each("features", one_of(*NAMES))
+
+    def _names(self) -> Sequence[str]:
+        return self.features or NAMES
 
     def _for_response(self, name: str) -> None:
         """A response map has no HU."""
@@ -79,7 +86,8 @@ class DensitometryFeatures(Extractor):
         check_measurable(image)
 
     def _measure(self, region: Region) -> list[float]:
-        return densitometry(region, self.smoothing_mm)
+        numbers = densitometry(region, self.smoothing_mm)
+        return [numbers[NAMES.index(name)] for name in self._names()]
 
 
 def check_measurable(image: LoadedImage) -> None:

@@ -74,12 +74,14 @@ def _axial(scan: LoadedImage, index: int, longer_side: int) -> np.ndarray:
 
 
 def _section(scan: LoadedImage, marked: list[int]) -> np.ndarray:
-    """Cut through the tumour, or else where the masks are largest, and mark the slices shown."""
-    tumour = scan.masks.get("tumour")
-    guides = [tumour] if tumour is not None and tumour.any() else scan.masks.values()
-    areas = sum(np.count_nonzero(mask[..., ::4], axis=(0, 2)) for mask in guides)
+    """Cut through the tumour, or else the middle of the masks, and mark the slices shown."""
     n_slices, height, width = scan.shape
-    row = int(np.argmax(areas)) if np.any(areas) else height // 2
+    areas = {name: np.count_nonzero(m[..., ::4], axis=(0, 2)) for name, m in scan.masks.items()}
+    row = height // 2
+    if np.any(areas.get("tumour", 0)):
+        row = int(areas["tumour"].argmax())
+    elif np.any(total := sum(areas.values())):
+        row = round(np.average(np.arange(height), weights=total))
     pixels = scan.crop(np.s_[0:n_slices, row : row + 1, 0:width])[:, 0]
     masks = {name: mask[:, row] for name, mask in scan.masks.items()}
     picture = _coronal(scan, pixels, masks, scan.units, _TILE)
