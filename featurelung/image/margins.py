@@ -53,6 +53,11 @@ def _inside_margin(pixels: np.ndarray) -> Box | None:
     if box is None or len(np.unique(pixels[box][::4, ::4])) < 8:
         return None  # A drawing on a plain ground, such as a mask.
     widths = _widths(box, pixels.shape)
+    square = (
+        _faint_square(contrast, tolerance) if is_dark and not _has_text(contrast, box) else None
+    )
+    if square and max(np.subtract(widths, _widths(square, pixels.shape))) > _RINGING:
+        return square
     depths = [
         _edge_depth(side, tolerance, 0 if is_dark else _LABEL_SHARE) if width else None
         for side, width in zip(_from_each_side(contrast[box]), widths, strict=True)
@@ -63,11 +68,16 @@ def _inside_margin(pixels: np.ndarray) -> Box | None:
     else:
         is_margin = n_straight == np.count_nonzero(widths) and max(widths) > _RINGING
     if not is_margin and not (max(widths) > _RINGING and _is_round(ink[box])):
-        return _noisy_part(contrast, tolerance) if is_dark else None
-    top, bottom, left, right = (depth or 0 for depth in depths)
-    return (
-        slice(box[0].start + top, box[0].stop - bottom),
-        slice(box[1].start + left, box[1].stop - right),
+        return square
+    box = _narrowed(box, [depth or 0 for depth in depths])
+    return _narrowed(box, [_frame_width(contrast[box])] * 4)
+
+
+def _narrowed(box: Box, widths: list[int]) -> Box:
+    top, bottom, left, right = widths
+    rows, columns = box
+    return slice(rows.start + top, rows.stop - bottom), slice(
+        columns.start + left, columns.stop - right
     )
 
 
@@ -129,23 +139,36 @@ def _edge_depth(contrast: np.ndarray, tolerance: float, reach: float) -> int | N
     steps = np.median(np.diff(rows, axis=0, prepend=0), axis=1)
     if steps.max() <= tolerance:
         return None
-    depth = int(np.argmax(steps > max(tolerance, steps.max() / 3)))
-    # The axes' frame is a thin line of one level, which the picture does not continue.
-    for thickness in range(1, 2 + len(contrast) // 250):
-        line, after = contrast[depth + thickness - 1], contrast[depth + thickness]
-        if np.median(line - after) > 0.25 * np.median(line):
-            return depth + thickness + 1
-    return depth
+    return int(np.argmax(steps > max(tolerance, steps.max() / 3)))
 
 
-def _noisy_part(contrast: np.ndarray, tolerance: float) -> Box | None:
-    """Return where the air is dark but has noise, if the black around it has none at all."""
+def _frame_width(contrast: np.ndarray) -> int:
+    """Return the width of the axes' frame: a thin line that stands out around the picture."""
+    widths = []
+    for side in _from_each_side(contrast):
+        lines = side[: 3 + len(side) // 250]
+        drops = np.median(-np.diff(lines, axis=0), axis=1) > 0.25 * np.median(lines[0])
+        # Its inner edge is blurred by a pixel.
+        widths.append(int(drops.argmax()) + 2 if drops.any() else 0)
+    return max(widths) if np.count_nonzero(widths) >= 3 else 0
+
+
+def _has_text(contrast: np.ndarray, picture: Box) -> bool:
+    is_strong = contrast > 0.7 * contrast.max()
+    return np.count_nonzero(is_strong) > np.count_nonzero(is_strong[picture])
+
+
+def _faint_square(contrast: np.ndarray, tolerance: float) -> Box | None:
+    """Return a square slice whose air is nearly black, if what lies around it is exactly so."""
     box = bounding_box(contrast > 0)
-    if max(_widths(box, contrast.shape)) <= _RINGING:
+    inside = contrast[box]
+    is_square = abs(len(inside) / inside.shape[1] - 1) < 0.05
+    if not is_square or max(_widths(box, contrast.shape)) <= _RINGING:
         return None
-    inside = contrast[box][::4, ::4]
+    # Around a body alone, the air would have no noise, and the box would touch only tangents.
     has_noise = np.mean((inside > 0) & (inside <= 3 * tolerance)) > 0.3
-    return box if has_noise and abs(len(inside) / inside.shape[1] - 1) < 0.05 else None
+    n_cut = sum(np.mean(side[0] > 0) > 0.3 for side in _from_each_side(inside))
+    return box if has_noise or n_cut >= 2 else None
 
 
 def _is_round(ink: np.ndarray) -> bool:
