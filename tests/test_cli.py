@@ -354,3 +354,27 @@ def test_a_study_of_ones_own_region(tmp_path):
     scans = fl.load_dataset(manifest, sample="scan").images
     assert answers["label"].fillna("").tolist() == [*model.predict(scans[:11]), ""]
     assert answers["manifest_label"].tolist() == rows["label"].tolist()
+
+
+def test_a_missing_file_keeps_its_cells(study, tmp_path):
+    pd.read_csv(study)[:3].assign(age=["61", "62", "63"]).to_csv(study, index=False)
+    (tmp_path / "2_lung.png").unlink()
+    for options in ([], ["--per-patient", "--overwrite"]):
+        run("extract", study, "--out", tmp_path / "f.csv", *options, status=1)
+        last = pd.read_csv(tmp_path / "f.csv").iloc[-1]
+        assert last[["patient", "age", "status"]].tolist() == ["phantom001", 63, "error"]
+
+
+def test_an_unfamiliar_image_gets_no_label(trained, phantoms, tmp_path):
+    model = joblib.load(trained[0] / "out" / "model.joblib")
+    image = phantoms.images[0]
+    grainy = image.pixels + np.random.default_rng(0).normal(0, 400, image.shape).astype(int)
+    path = write_dicom(
+        tmp_path / "a.dcm", np.where(image.annotations["lung"], grainy, image.pixels)
+    )
+    assert fl.SlicePooler.from_fitted(model).answer([path])["status"][0] == "unfamiliar"
+    run("predict", trained[0] / "out" / "model.joblib", path, "--out", tmp_path / "p.csv")
+    for name in ("p.csv", "p_by_scan.csv"):
+        row = pd.read_csv(tmp_path / name).iloc[0]
+        assert (row["status"], pd.isna(row["label"])) == ("unfamiliar", True)
+        assert "lung_" in row["reason"]

@@ -214,10 +214,11 @@ def _run(name: str, *, jobs: int, any_image: bool = False, **options: Any) -> No
     """Exit with 2 for a mistake that stops the command, and with 1 if some files were left out."""
     if jobs == 0:
         raise typer.BadParameter("--jobs cannot be 0.")
+    named = [options.get("model"), options.get("data"), *options.get("inputs", ())]
+    run = Run(jobs, checks_kind=not any_image, inputs=set(filter(None, named)))
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: say(f"Warning: {message}")
         try:
-            run = Run(jobs, checks_kind=not any_image)
             module = import_module(f"featurelung.cli.{_MODULES.get(name, name)}")
             getattr(module, name)(run, **options)
         except (ValueError, OSError, ImportError) as error:

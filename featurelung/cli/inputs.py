@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from featurelung.cli.messages import say
 from featurelung.cli.run import Run, file_of
 from featurelung.cli.worklist import Worklist
 from featurelung.datasets.dataset import load_dataset
+from featurelung.datasets.manifest import read_manifest
 from featurelung.datasets.scans import find_scans
 from featurelung.image.record import LungImage
 from featurelung.image.sources import FileSource, Source, as_scan
@@ -24,49 +28,86 @@ from featurelung.models.resources import set_resources
 from featurelung.segmentation.annotated import AnnotatedMask
 
 _MANIFESTS = (".csv", ".xlsx")
-_Row = tuple[LungImage, dict[str, Any]]
+_LINE = re.compile(r"\(line (\d+) of [^/]+\)$")
+_Cells = dict[Any, Any]
+
+
+@dataclass
+class _Reading:
+    """The samples that were found, and the files that failed, each with its manifest's cells."""
+
+    run: Run
+    rows: list[tuple[LungImage, _Cells]] = field(default_factory=list)
+    failed: list[tuple[ImageError, _Cells]] = field(default_factory=list)
+
+    def add_study(self, path: Path, **options: Any) -> None:
+        manifests = [path] if path.is_file() else [path / f"manifest{end}" for end in _MANIFESTS]
+        self.run.inputs.update(manifests)
+        table = cache(lambda: read_manifest(next(filter(Path.is_file, manifests))))
+
+        def fail(error: ImageError) -> None:
+            line = _LINE.search(error.cause)
+            self.fail(error, table().loc[int(line[1])].to_dict() if line else {})
+
+        data = load_dataset(path, on_error=fail, **options)
+        self.rows += zip(data.images, data.frame.to_dict("records"), strict=True)
+
+    def add_source(self, source: Source, sample: str) -> None:
+        try:
+            found = [LungImage(as_scan(source))] if sample == "scan" else LungImage(source).slices()
+        except ImageError as error:
+            self.fail(error)
+        else:
+            self.rows += [(image, {}) for image in found]
+
+    def fail(self, error: ImageError, cells: _Cells | None = None) -> None:
+        self.run.failures.add(error)
+        self.failed.append((error, cells or {}))
+
+    def worklist(self) -> Worklist:
+        """Put the unreadable files after the rest."""
+        rows = list(self.rows)
+        has_names = any(cells for _, cells in rows)
+        for error, cells in self.failed:
+            name = {"image": file_of(error)} if has_names else {}
+            rows.append((LungImage(FileSource(Path(file_of(error)))), name | cells))
+        table = pd.DataFrame([cells for _, cells in rows], range(len(rows)), dtype=object)
+        work = Worklist(self.run, [image for image, _ in rows], table)
+        for row, (error, _) in enumerate(self.failed, len(self.rows)):
+            work.fail([row], error)
+        return work
 
 
 def read_inputs(run: Run, paths: list[Path], sample: str, skip: Collection[Path] = ()) -> Worklist:
     """Return the samples of files, folders and manifests, except those in the folders to skip."""
-    rows: list[_Row] = []
-    errors: list[ImageError] = []
-    seen: set[str] = set()
+    reading, sources = _Reading(run), set()
     skipped = [folder.resolve() for folder in skip]
     for path in dict.fromkeys(paths):
-        run.inputs.add(path)
         if path.suffix.lower() in _MANIFESTS:
-            rows += _manifest_rows(path, errors, sample=sample)
+            reading.add_study(path, sample=sample)
             continue
         try:
-            sources = find_scans(path, errors.append)
+            found = find_scans(path, reading.fail)
         except ImageError as error:
-            errors.append(error)
+            reading.fail(error)
             continue
-        for source in sources:
+        for source in found:
             is_result = path.is_dir() and any(map(source.path.resolve().is_relative_to, skipped))
-            if source.label not in seen and not is_result:
-                seen.add(source.label)
-                rows += [(image, {}) for image in _samples(source, sample, errors)]
-    return _worklist(run, rows, errors)
+            if source.label not in sources and not is_result:
+                sources.add(source.label)
+                reading.add_source(source, sample)
+    return reading.worklist()
 
 
 def read_study(run: Run, path: Path, **options: Any) -> Worklist:
     """Return the rows of a manifest or of a folder of classes; options go to `load_dataset`."""
-    run.inputs |= {path, path / "manifest.csv", path / "manifest.xlsx"}
-    errors: list[ImageError] = []
-    try:
-        rows = _manifest_rows(path, errors, **options)
-    except ValueError:
-        for error in errors:
-            run.failures.add(error)
-        raise
-    return _worklist(run, rows, errors)
+    reading = _Reading(run)
+    reading.add_study(path, **options)
+    return reading.worklist()
 
 
 def load_model(run: Run, path: Path) -> Any:
     """Load a saved model, set to this command's jobs and to no folder of its trainer's."""
-    run.inputs.add(path)
     if not path.is_file():
         raise FileNotFoundError(f"The model {path} does not exist. 'featurelung train' writes one.")
     try:
@@ -93,38 +134,7 @@ def mention_unused(columns: Iterable[str], pipeline: Any, *used: str, is_kept: b
         elif isinstance(part, ImageEstimator):  # Covariates and batches.
             known |= {*getattr(part, "columns", ()), getattr(part, "batch", "")}
     if unused := [column for column in columns if column not in known]:
-        regions = [name.removesuffix("_mask") for name in unused if name.endswith("_mask")]
-        say(
-            f"These columns are not used{', and are kept in the table' * is_kept}:"
-            f" {', '.join(unused)}."
-            + "".join(
-                f" For {name}_mask, see --region {name} in train and extract."
-                for name in regions[:1]
-            )
-        )
-
-
-def _manifest_rows(path: Path, errors: list[ImageError], **options: Any) -> list[_Row]:
-    data = load_dataset(path, on_error=errors.append, **options)
-    return list(zip(data.images, data.frame.to_dict("records"), strict=True))
-
-
-def _samples(source: Source, sample: str, errors: list[ImageError]) -> list[LungImage]:
-    try:
-        return [LungImage(as_scan(source))] if sample == "scan" else LungImage(source).slices()
-    except ImageError as error:
-        errors.append(error)
-        return []
-
-
-def _worklist(run: Run, rows: list[_Row], errors: list[ImageError]) -> Worklist:
-    """Put the unreadable files after the rest."""
-    unread = {file_of(error): error for error in errors}
-    images = [image for image, _ in rows] + [LungImage(FileSource(Path(name))) for name in unread]
-    cells = pd.DataFrame([cells for _, cells in rows], dtype=object).reindex(range(len(images)))
-    if "image" in cells:
-        cells.loc[len(rows) :, "image"] = list(unread)
-    work = Worklist(run, images, cells)
-    for row, error in enumerate(unread.values(), len(rows)):
-        work.fail([row], error)
-    return work
+        region = next((name for name in unused if name.endswith("_mask")), "").removesuffix("_mask")
+        fate = " but kept in the table" if is_kept else ""
+        hint = f" In train and extract, --region {region} measures those masks." if region else ""
+        say(f"These columns are not used{fate}: {', '.join(unused)}.{hint}")

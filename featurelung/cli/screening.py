@@ -49,18 +49,18 @@ def recognise(work: Worklist) -> dict[int, str]:
     return kinds
 
 
-def commonest_modality(work: Worklist, kinds: dict[int, str]) -> str:
+def commonest_modality(work: Worklist, kinds: dict[int, str], *, must_prevail: bool) -> str:
     """Return the modality of most scans and pictures, and say so."""
     work.require_usable()
-    by_scan = {work.images[row].scan: kind for row, kind in kinds.items()}
-    counts = Counter(kind for kind in by_scan.values() if kind in NOUNS)
-    if not counts:
+    counts = Counter({work.images[row].scan: kind for row, kind in kinds.items()}.values())
+    modality = max(NOUNS, key=lambda name: counts[name])
+    found = f"{counts[modality]} of {counts.total()} look like {NOUNS[modality]}"
+    if must_prevail and work.run.checks_kind and counts[modality] < counts["other"]:
         raise ValueError(
-            f"No image looks like {' or '.join(NOUNS.values())}. For regions of your own, pass"
-            " --region. If they are chests, pass --modality and --any-image."
+            f"Only {found}. For regions of your own, pass --region. To train on these few, pass"
+            " --modality, and to train on all, --any-image."
         )
-    ((modality, count),) = counts.most_common(1)
-    say(f"Using --modality {modality}: {count} of {len(by_scan)} look like {NOUNS[modality]}.")
+    say(f"Using --modality {modality}: {found}.")
     return modality
 
 

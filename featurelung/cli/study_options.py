@@ -45,7 +45,7 @@ class StudyOptions:
             )
         return work
 
-    def screened_pipeline(self, work: Worklist) -> Pipeline:
+    def screened_pipeline(self, work: Worklist, *, is_training: bool = False) -> Pipeline:
         """Return the pipeline that the options name, and give each row its status for it."""
         resources: dict[str, Any] = {"n_jobs": work.run.jobs, "memory": self.cache or True}
         kinds = None
@@ -57,7 +57,8 @@ class StudyOptions:
             pipeline = recipes.default(str(self.modality), **resources)
         else:
             kinds = recognise(work)
-            pipeline = recipes.default(commonest_modality(work, kinds), **resources)
+            modality = commonest_modality(work, kinds, must_prevail=is_training)
+            pipeline = recipes.default(modality, **resources)
         screen(work, pipeline, kinds)
         return pipeline
 

@@ -58,7 +58,8 @@ def train(
     with results(out, names, overwrite, run.inputs) as draft:
         work = study.read(run, label)
         _require_labels(work, study.data, label)
-        pipelines = variants(study.screened_pipeline(work), classifiers, select, covariates)
+        recipe = study.screened_pipeline(work, is_training=True)
+        pipelines = variants(recipe, classifiers, select, covariates)
         for pipeline in pipelines:
             set_resources(pipeline, run.jobs, study.cache or True)
         titles = classifiers or [f"the {'radiomics' if study.region else study.recipe} recipe"]
