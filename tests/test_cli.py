@@ -378,3 +378,16 @@ def test_an_unfamiliar_image_gets_no_label(trained, phantoms, tmp_path):
         row = pd.read_csv(tmp_path / name).iloc[0]
         assert (row["status"], pd.isna(row["label"])) == ("unfamiliar", True)
         assert "lung_" in row["reason"]
+
+
+@pytest.mark.parametrize(
+    "options", [["--recipe", "texture"], ["--modality", "xray", "--any-image"]]
+)
+def test_the_other_recipes_extract(study, tmp_path, options):
+    pd.read_csv(study)[:3].to_csv(study, index=False)
+    run("extract", study, *options, "--out", tmp_path / "three.csv")
+    pd.read_csv(study)[:1].to_csv(study, index=False)
+    run("extract", study, *options, "--out", tmp_path / "one.csv")
+    one, three = (pd.read_csv(tmp_path / name) for name in ("one.csv", "three.csv"))
+    assert one.select_dtypes("number").shape[1] > 50
+    pd.testing.assert_frame_equal(one, three[:1], check_dtype=False)

@@ -23,7 +23,7 @@ Modality = StrEnum("Modality", ["ct", "xray"])
 MaskFormat = StrEnum("MaskFormat", ["nifti", "png", "seg"])
 Classifier = StrEnum("Classifier", ["logistic", "svm", "logitboost", "elm", "ridge"])
 Sample = StrEnum("Sample", ["slice", "scan"])
-Recipe = StrEnum("Recipe", ["default", "amin2021", "azam2023", "shafi2024"])
+Recipe = StrEnum("Recipe", ["default", "texture", "amin2021", "azam2023", "shafi2024"])
 
 Data = Annotated[
     Path,
@@ -49,7 +49,9 @@ SampleOption = Annotated[
     typer.Option(help="What gives one row. By default a slice, and with --region a scan."),
 ]
 Label = Annotated[str, typer.Option(help="The manifest's column of outcomes.")]
-RecipeOption = Annotated[Recipe, typer.Option(help="The pipeline. The papers' recipes are for CT.")]
+RecipeOption = Annotated[
+    Recipe, typer.Option(help="texture is for patches; the papers' are for CT.")
+]
 Pattern = Annotated[
     str | None,
     typer.Option(help="A regular expression whose first group is the patient id in a file name."),

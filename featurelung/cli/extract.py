@@ -16,6 +16,7 @@ from featurelung.cli.tables import beside, check_table_name, shared_cells
 from featurelung.cli.variants import up_to_features
 from featurelung.cli.worklist import NO_LUNG, OK, Worklist
 from featurelung.features.base import Extractor
+from featurelung.features.nuisance import NuisanceProjection
 from featurelung.io.tables import write_table
 from featurelung.models.inspection import parts_of
 
@@ -33,6 +34,9 @@ def extract(run: Run, out: Path, per_patient: bool, overwrite: bool, **options: 
                 "--per-patient needs patient ids. Add a patient column, or pass --patient-pattern."
             )
         extractor = up_to_features(study.screened_pipeline(work))
+        if isinstance(extractor["features"], NuisanceProjection):
+            # The projection is learnt, and would make a row depend on the others.
+            extractor.set_params(features=extractor["features"].extractor)
         extractor.set_params(features__verbose=True)
         mention_unused(work.cells, extractor, "label", is_kept=True)
         table = _patients(work, extractor) if per_patient else _images(work, extractor)

@@ -31,7 +31,7 @@ class StudyOptions:
         """Return the study's rows."""
         if self.region and self.recipe != "default":
             raise ValueError("--region has a recipe of its own. Leave --recipe out.")
-        if self.recipe != "default" and self.modality == "xray":
+        if self.recipe not in ("default", "texture") and self.modality == "xray":
             raise ValueError(f"The {self.recipe} recipe is for CT. For X-rays, leave --recipe out.")
         sample = self.sample or ("scan" if self.region else "slice")
         work = read_study(

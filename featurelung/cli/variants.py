@@ -7,6 +7,7 @@ from sklearn.pipeline import Pipeline
 
 from featurelung import recipes
 from featurelung.features.covariates import CovariateFeatures
+from featurelung.features.union import ExtractorUnion
 
 
 def up_to_features(recipe: Pipeline) -> Pipeline:
@@ -19,11 +20,13 @@ def variants(
 ) -> list[Pipeline]:
     """Return a pipeline for each classifier, or else one with the recipe's own."""
     if covariates:
-        recipe["features"].transformer_list.append(("covariates", CovariateFeatures(covariates)))
+        parts = [("image", recipe["features"]), ("covariates", CovariateFeatures(covariates))]
+        recipe.set_params(features=ExtractorUnion(parts))
     selector = "genetic" if select else None
     if recipe.named_steps.get("select", "passthrough") != "passthrough":
         selector = recipe["select"]
-    if not classifiers and not select:
+    # A covariate such as age needs scaling, which not every recipe has.
+    if not (classifiers or select or covariates):
         return [recipe]
     pipelines = []
     for classifier in classifiers or [recipe["classify"]]:
