@@ -3,7 +3,7 @@ BENCH_PYTHON ?= python3.12
 METADATA = setup.py requirements.txt
 FLOOR_TESTS = files hospital_files masks scans datasets margins modality cli no_lost_file saved_models
 
-.PHONY: demo test floors bench
+.PHONY: demo test docs floors bench
 
 demo: .venv/.base
 	.venv/bin/featurelung demo --out demo --overwrite
@@ -14,6 +14,9 @@ test: .venv/.dev
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 	OMP_NUM_THREADS=1 .venv/bin/pytest -q -n 2 --dist worksteal --durations 10
+
+docs: .venv/.docs
+	.venv/bin/python docs/build.py build/site
 
 # The oldest version of every dependency that requirements.txt allows, and no PyTorch.
 floors: .venv-floors/.base
@@ -28,9 +31,14 @@ bench: .venv-bench/.peers
 	.venv/bin/pip install -q -e .
 	touch $@
 
+.venv/.docs: $(METADATA)
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install -q -e ".[docs]"
+	touch $@
+
 .venv/.dev: $(METADATA)
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install -q -e ".[torch,hpelm,dev]"
+	.venv/bin/pip install -q -e ".[torch,hpelm,docs,dev]"
 	touch $@
 
 .venv-floors/.base: $(METADATA)

@@ -26,6 +26,7 @@ setup(
     extras_require={
         "torch": ["torch>=2.13", "torchvision", "timm>=1.0", "onnx>=1.18", "onnxscript>=0.5"],
         "hpelm": ["hpelm>=1.0.10"],
+        "docs": ["furo", "myst-parser", "sphinx"],
         "dev": [
             "dask[distributed]",
             "import-linter",

@@ -118,10 +118,11 @@ def ct_rivals():
 
 
 def xray_rivals():
-    data = load("chest-xray-tb", "train")
+    data, blur = load("chest-xray-tb", "train"), fl.GaussianFilter(1)
     rivals = {
         "The default": {},
         "Without the projection": {"features__changes": []},
+        "Blind to blur too": {"features__changes": [fl.UnsharpMask(4.5, amount=1.5), blur]},
         "The lungs' box at 256 px": {"crop__size": 256},
     }
     for name, settings in rivals.items():

@@ -11,7 +11,7 @@ from helpers import ROOT, WITHOUT_EXTRAS, run_python
 
 import featurelung as fl
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize(
@@ -30,19 +30,39 @@ def test_examples(name, expected):
     assert expected in run_python(ROOT / "examples" / f"{name}.py", "--quick")
 
 
-def test_the_manuals_code_runs(tmp_path):
-    """Run each page's featurelung commands and Python blocks, in order and in one folder."""
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual") / "demo"
+    run_python("-m", "featurelung", "demo", "--out", folder)
+    assert (folder / "report.html").exists()
+    return folder
+
+
+def code_of(page, language):
+    text = page.read_text(encoding="utf-8")
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if code_of(page, "(?:sh|python)")], ids=lambda page: page.stem
+)
+def test_the_manuals_code_runs(page, demo, tmp_path):
+    """Run a page's commands and then its Python blocks, beside the demo's folder."""
     pytest.importorskip("torch")
-    for page in PAGES:
-        blocks = re.findall(
-            r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-        )
-        for line in "".join(code for language, code in blocks if language == "sh").splitlines():
-            if line.startswith("featurelung "):
-                run_python("-m", *shlex.split(line, comments=True), cwd=tmp_path)
-        if script := "\n".join(code for language, code in blocks if language == "python"):
-            run_python("-c", script, cwd=tmp_path, env=os.environ | {"MPLBACKEND": "agg"})
-    assert (tmp_path / "demo" / "report.html").exists()
+    shutil.copytree(demo, tmp_path / "demo")
+    for line in code_of(page, "sh").splitlines():
+        if line.startswith("featurelung ") and not line.startswith("featurelung demo"):
+            run_python("-m", *shlex.split(line, comments=True), cwd=tmp_path)
+    run_python("-c", code_of(page, "python"), cwd=tmp_path, env=os.environ | {"MPLBACKEND": "agg"})
+
+
+def test_the_site_builds_and_asks_for_nothing_online(tmp_path):
+    pytest.importorskip("sphinx")
+    run_python(ROOT / "docs" / "build.py", tmp_path)
+    assert "n_levels" in (tmp_path / "api" / "GLRLMFeatures.html").read_text(encoding="utf-8")
+    fetched = re.compile(r"""(?:src=|<link[^>]*href=|url\(|@import )["']?(?:https?:)?//""")
+    pages = [*tmp_path.rglob("*.html"), *tmp_path.rglob("*.css")]
+    assert [page.name for page in pages if fetched.search(page.read_text(encoding="utf-8"))] == []
 
 
 def test_the_manuals_links_and_names():

@@ -5,22 +5,21 @@ from __future__ import annotations
 from pathlib import Path
 
 import joblib
-import numpy as np
 from sklearn.model_selection import GridSearchCV
 
 import featurelung as fl
+from featurelung.cli.demo_files import FOLDERS, write_scans, write_slices
 from featurelung.cli.output import results
 from featurelung.cli.run import Run
 from featurelung.cli.train import REPORTS, save_model, write_reports
-from featurelung.io.pictures import write_png
-from featurelung.io.tables import write_table
 
 
 def demo(run: Run, out: Path, overwrite: bool) -> None:
     """Write phantoms, and the model and reports of a study on them."""
-    with results(out, ["phantoms", "model.joblib", *REPORTS], overwrite, run.inputs) as draft:
+    with results(out, [*FOLDERS, "model.joblib", *REPORTS], overwrite, run.inputs) as draft:
         print("The images are synthetic, so the scores below say nothing about real patients.\n")
-        data = fl.load_dataset(_write_phantoms(draft / "phantoms"))
+        write_scans(draft)
+        data = fl.load_dataset(write_slices(draft))
         pipeline = fl.recipes.amin2021("elm", n_jobs=run.jobs).set_params(select__n_generations=10)
         search = GridSearchCV(
             pipeline, {"classify__n_hidden": [50, 200]}, cv=fl.PatientHoldout(0.7, random_state=0)
@@ -44,19 +43,3 @@ def demo(run: Run, out: Path, overwrite: bool) -> None:
         predicted = joblib.load(draft / "model.joblib").predict(new.images)
         for label, truth in zip(predicted, new.frame["label"], strict=True):
             print(f"  {label} (truly {truth})")
-
-
-def _write_phantoms(folder: Path) -> Path:
-    """Save lung-window PNG files and their manifest, on which the other commands can be tried."""
-    data = fl.make_phantoms(20, 3, random_state=0)
-    names = [f"{image.patient}_{index % 3}.png" for index, image in enumerate(data.images)]
-    (folder / "images").mkdir(parents=True)
-    for name, image in zip(names, fl.IntensityWindow().transform(data.images), strict=True):
-        write_png(folder / "images" / name, np.rint(image.pixels).astype(np.uint8))
-    write_table(
-        data.frame.assign(image=[f"images/{name}" for name in names])[
-            ["image", "label", "patient"]
-        ],
-        folder / "manifest.csv",
-    )
-    return folder / "manifest.csv"
