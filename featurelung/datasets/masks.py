@@ -137,11 +137,17 @@ class _ScanMasks:
         ending = _ENDINGS[format]
         return {folder / f"{stem}_{r}{ending}": (r, format, None) for r in self.regions}
 
-    def write(self, plan: _Plan) -> None:
+    def volumes(self) -> dict[str, np.ndarray]:
+        if self.is_whole and len(self.packed) == 1:
+            return {r: mask.view(np.uint8) for r, mask in unpack_masks(self.packed[0]).items()}
         volumes = {region: np.zeros(self.grid.shape, np.uint8) for region in self.regions}
         for start, packed in self.packed.items():
             for region, mask in unpack_masks(packed).items():
                 volumes[region][start : start + len(mask)] = mask
+        return volumes
+
+    def write(self, plan: _Plan) -> None:
+        volumes = self.volumes()
         slices, layout = self.source.slices(), self.source.header.layout
         for path, (region, format, index) in plan.items():
             with written_whole(path) as draft:

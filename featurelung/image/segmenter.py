@@ -105,6 +105,10 @@ class Segmenter(ImageStep):
 
 def clip_lesion(masks: Masks, own_regions: frozenset[str]) -> Masks:
     """Keep a segmenter's lesions inside the lung."""
-    if "lesion" in masks and "lung" in masks and "lesion" not in own_regions:
-        return {**masks, "lesion": masks["lesion"] & masks["lung"]}
-    return masks
+    if "lesion" not in masks or "lung" not in masks or "lesion" in own_regions:
+        return masks
+    lesion, lung = masks["lesion"], masks["lung"]
+    # A scan's mask is large, so it is copied only if it changes.
+    if lesion.ndim == 3 and not any(map(np.any, map(np.greater, lesion, lung))):
+        return masks
+    return {**masks, "lesion": lesion & lung}
