@@ -126,6 +126,14 @@ def test_each_site_is_tested_by_a_model_of_the_others(study, scans):
     assert len(pickle.loads(pickle.dumps(study.models["elm"])).predict(scans.images)) == 24
 
 
+def test_a_site_of_one_patient_does_not_stop_the_study():
+    site = ["a", "b"] * 6 + ["rare"]
+    frame = pd.DataFrame({"label": [0, 0, 1, 1] * 3 + [1], "patient": range(13), "site": site})
+    data = fl.Dataset(records(np.random.default_rng(0).normal(size=(13, 4)), site=site), frame)
+    model = make_pipeline(fl.ComBat(ROWS), LogisticRegression())
+    assert len(fl.evaluate(model, data, cv=3, n_resamples=0).predictions) == 13
+
+
 def test_subgroups_are_scored_apart(study, scans):
     predictions = study.headline_predictions("elm")
     is_right = predictions["label"] == predictions["predicted"]

@@ -17,7 +17,6 @@ from featurelung.image.record import LungImage, as_images
 from featurelung.image.steps import ImageEstimator
 from featurelung.io.errors import ImageError
 
-_FEWEST_TO_ADAPT = 3
 # The authors' stopping rule, which their published values depend on.
 _CONVERGED, _MOST_ROUNDS = 1e-4, 1000
 
@@ -101,10 +100,11 @@ class ComBat(TransformerMixin, ImageEstimator):
             self.batches_[str(self.reference)] = np.zeros(n_features), np.ones(n_features)
         return self._harmonised(rows, covariates, batches)
 
-    def adapt(self, X: Any) -> Self:
+    def adapt(self, X: Any, *, fewest: int = 3) -> Self:
         """Learn the batches in X that are new, without labels. Known batches stay as they are.
 
         The images should be a like mix of patients as those in `fit`, and a few dozen or more.
+        A batch of under `fewest` is refused, since its patients' own traits would be removed.
         """
         check_is_fitted(self)
         images = as_images(X)
@@ -112,7 +112,7 @@ class ComBat(TransformerMixin, ImageEstimator):
             i for i, b in zip(images, self._batches(images), strict=True) if b not in self.batches_
         ]:
             rows, covariates = self._rows(new), self._covariates(new)
-            self._learn_batches(rows, covariates, self._batches(new), _FEWEST_TO_ADAPT)
+            self._learn_batches(rows, covariates, self._batches(new), fewest)
         return self
 
     def transform(self, X: Any) -> np.ndarray:

@@ -7,17 +7,19 @@ from typing import Any
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.pipeline import FeatureUnion, Pipeline
 
+from featurelung.features.combat import ComBat
 from featurelung.image.steps import ImageStep
 from featurelung.models.inspection import parts_of, wrapped_by
 
 
 def adapt_to(model: Any, images: Any) -> list[str]:
-    """Have each step that can `adapt` learn the images' new batches, and return those."""
-    if not any(hasattr(part, "adapt") for part in parts_of(model)):
+    """Have each `ComBat` learn the images' new batches, and return those."""
+    if not any(isinstance(part, ComBat) for part in parts_of(model)):
         return []
-    if hasattr(model, "adapt"):
+    if isinstance(model, ComBat):
         known = set(model.batches_)
-        return [batch for batch in model.adapt(images).batches_ if batch not in known]
+        # A rare batch may fall into a test split with an image or two. It is scored all the same.
+        return [batch for batch in model.adapt(images, fewest=1).batches_ if batch not in known]
     if isinstance(model, Pipeline):
         adapted = []
         for _, step in model.steps:

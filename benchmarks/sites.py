@@ -1,0 +1,48 @@
+"""What the guard flags at a new site, and what ComBat leaves of a scanner's traces.
+
+FEATURELUNG_DATA=... python benchmarks/sites.py [guard] [combat]
+"""
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import featurelung as fl
+
+DATA = Path(os.environ["FEATURELUNG_DATA"])
+
+
+def guard():
+    data = fl.load_dataset(DATA / "chest-xray-tb")
+    for site in ("shenzhen", "montgomery"):
+        own, other = (data.subset((data.frame.site == site) == side) for side in (True, False))
+        result = fl.evaluate(fl.recipes.default("xray"), own, cv=5, audit=False, n_resamples=0)
+        (model,) = result.models.values()
+        at_home = result.headline_predictions().unfamiliar.notna()
+        away = fl.unfamiliar(model, other.images).is_unfamiliar
+        print(f"Trained on {site}: flags {at_home.sum()} of {len(at_home)} new patients there,")
+        print(f"  and {away.sum()} of {len(away)} at the other site")
+
+
+def combat():
+    data = fl.load_dataset(DATA / "lung-ct-nodules", sample="scan")
+    data = replace(data, frame=data.frame.assign(label=np.where(data.frame.site == "ge", 1, 0)))
+    recipe = fl.recipes.radiomics("nodule")
+    for name, features in (("raw", recipe["features"]), ("ComBat", fl.ComBat(recipe["features"]))):
+        tail = StandardScaler(), LogisticRegression(C=0.03, class_weight="balanced", max_iter=1000)
+        result = fl.evaluate(make_pipeline(recipe[:2], features, *tail), data, cv=5, audit=False)
+        auc = result.metrics.query("metric == 'auc' and level == 'image'").iloc[0]
+        print(
+            f"GE or not, from {name} features: AUC {auc.value:.2f} ({auc.low:.2f} to {auc.high:.2f})"
+        )
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ("guard", "combat"):
+        {"guard": guard, "combat": combat}[name]()
