@@ -38,9 +38,7 @@ def combat():
         tail = StandardScaler(), LogisticRegression(C=0.03, class_weight="balanced", max_iter=1000)
         result = fl.evaluate(make_pipeline(recipe[:2], features, *tail), data, cv=5, audit=False)
         auc = result.metrics.query("metric == 'auc' and level == 'image'").iloc[0]
-        print(
-            f"GE or not, from {name} features: AUC {auc.value:.2f} ({auc.low:.2f} to {auc.high:.2f})"
-        )
+        print(f"GE or not, {name}: AUC {auc.value:.2f} ({auc.low:.2f} to {auc.high:.2f})")
 
 
 if __name__ == "__main__":

@@ -89,16 +89,20 @@ def test_shapley_values_equal_the_mean_over_all_orders():
         for feature in order:
             before, now[feature] = score(now[None])[0], row[feature]
             expected[feature] += (score(now[None])[0] - before) / 24
-    np.testing.assert_allclose(_shapley_values(score, row, reference), expected)
+    np.testing.assert_allclose(_shapley_values(score, row, reference)[0], expected)
 
 
-def test_logitboosts_contributions_sum_to_its_score(data):
-    boosted = pipeline(fl.LogitBoostClassifier(20)).fit(data.images, data.target)
-    why = fl.explain(boosted, data.images[1], background=data.images)
-    mean = boosted[:-1].transform(data.images).mean(axis=0, keepdims=True)
-    assert why.label == "lesion"
-    assert why.score == pytest.approx(boosted.decision_function([data.images[1]])[0])
-    assert why.reference_score == pytest.approx(boosted[-1].decision_function(mean)[0])
+def test_the_contributions_of_stumps_are_exact(data):
+    boosted = pipeline(fl.LogitBoostClassifier(20, max_leaf_nodes=2)).fit(data.images, data.target)
+    why = fl.explain(boosted, data.images[1], background=data.images[:16])
+    rows, score = boosted[:-1].transform(data.images[:16]), boosted[-1].decision_function
+    assert (why.label, why.score) == ("lesion", pytest.approx(score(rows)[1]))
+    assert why.reference_score == pytest.approx(score(rows).mean())
+    in_lesion = data.images[1].annotations["lesion"]
+    assert np.nanmean(why.map[in_lesion]) > np.nanmean(why.map[~in_lesion])
+    for column, name in enumerate(boosted[1].get_feature_names_out()):
+        others = np.where(np.arange(rows.shape[1]) == column, rows, rows[1])
+        assert why.features["contribution"][name] == pytest.approx(why.score - score(others).mean())
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (8, 16, 16)])

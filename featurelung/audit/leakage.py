@@ -53,7 +53,9 @@ def leakage_findings(
         return [np.concatenate(column) for column in zip(*found, strict=True)]
 
     counts = np.unique(classes, return_counts=True)[1]
-    if len(set(patients)) < len(cohort) and counts.min() * min(share, 1 - share) >= 1:
+    # Beside a left-out site, the gap would be the sites' as much as the patients'.
+    is_comparable = not protocol.startswith("leave ") and len(set(patients)) < len(cohort)
+    if is_comparable and counts.min() * min(share, 1 - share) >= 1:
         splitter = StratifiedShuffleSplit(_REPEATS, train_size=share, random_state=seed)
         runs = [(cohort.labels, split) for split in splitter.split(classes, classes)]
         table = trial.by_image(protocol)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from featurelung.image.record import LungImage, as_images
 from featurelung.image.steps import ImageStep
 from featurelung.io.grid import Box
 from featurelung.models.features import FeatureModel
+from featurelung.models.guard import levels_of
 from featurelung.models.inspection import image_steps, measured_regions, segmented, steps_of
 from featurelung.models.training_record import training_record
 
@@ -39,10 +40,10 @@ class Explanation:
         The model's score for that answer: its `decision_function`, else the log-odds, or a
         regressor's number.
     features : DataFrame
-        Each feature's `value`, its `reference` and its `contribution`, largest first. Empty for a
+        Each feature's `value`, mean `reference` and `contribution`, largest first. Empty for a
         network that takes pictures.
     reference_score : float
-        The score of the reference values. With the contributions, it sums to `score`.
+        The mean score of the reference rows. With the contributions, it sums to `score`.
     image : LungImage
         The image as the pipeline measures it.
     map : array
@@ -71,21 +72,23 @@ class Explanation:
         head = f"{self.image.name}: {self.label}, with a score of {self.score:.3g}"
         if self.features.empty:
             return head
-        return (
-            f"{head} where the reference has {self.reference_score:.3g}\n{self.features.head(10)}"
-        )
+        largest = self.features.head(10).to_string(float_format="{:.3g}".format)
+        return f"{head} where the reference has {self.reference_score:.2f}\n{largest}"
 
 
 def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
     """Split one prediction into its features' contributions, and map where it comes from.
 
-    The contributions are Shapley values against one reference row. They always sum to the score's
-    distance from the reference's. They are exact where the score is a sum over features, as for
-    linear models and `LogitBoostClassifier` with two leaves, and else come from 16 random orders of
-    the features, each also reversed.
+    The contributions are Shapley values against 16 reference rows, which follow each feature's
+    distribution in the training data. They always sum to the score's distance from the references'
+    mean score. They are exact where the score is a sum over features, as for linear models and
+    `LogitBoostClassifier` with two leaves. Else they come from one random order of the features for
+    each reference row, and its reverse.
 
     For the map, the box of the measured regions is cut into 64 tiles. Each in turn is left out of
     the masks, or where there are none is filled with the median, and the image is measured again.
+    The features' changes are weighed by the score's mean slope between the references and the
+    image, so that trees, which a single tile seldom tips, have a map too.
 
     Parameters
     ----------
@@ -94,8 +97,8 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
     image : LungImage, path or array
         One slice, X-ray or scan, of the kind that the model was fitted on.
     background : list of images, optional
-        The reference is the mean of their features. By default it is the training mean that
-        `evaluate` recorded or that a `StandardScaler` holds, and failing both, zeros.
+        Where the reference rows come from. By default the training features that `evaluate`
+        recorded, else the means of a `StandardScaler`, and failing both, zeros.
 
     Returns
     -------
@@ -117,23 +120,27 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
     (shown,) = segmented(model, images)
     score_of_images = _scorer(make_pipeline(*steps_of(model)[len(image_steps(model)) :]), label)
     score = float(score_of_images([shown])[0])
-    features, reference_score = pd.DataFrame(columns=["value", "reference", "contribution"]), np.nan
-    if (parts := FeatureModel.of(model, images)) is not None:
-        row = parts.table(images).iloc[0]
-        reference = _reference(model, parts, background, len(row))
-        score_of_rows = _scorer(parts.decider, label)
-        contributions = _shapley_values(
-            lambda rows: score_of_rows(parts.as_input(pd.DataFrame(rows, columns=row.index))),
-            row.to_numpy(float),
-            reference,
-        )
-        features = pd.DataFrame(
-            {"value": row, "reference": reference, "contribution": contributions}
-        )
-        features = features.sort_values("contribution", key=abs, ascending=False)
-        reference_score = score - contributions.sum()
-    falls = _occlusion_map(lambda X: score - score_of_images(X), shown, measured_regions(model))
-    return Explanation(label, score, features, reference_score, shown, falls)
+    regions, parts = measured_regions(model), FeatureModel.of(model, images)
+    if parts is None:
+        falls = _occlusion_map(lambda X: score - score_of_images(X), shown, regions)
+        features = pd.DataFrame(columns=["value", "reference", "contribution"])
+        return Explanation(label, score, features, np.nan, shown, falls)
+    row = parts.table(images).iloc[0].astype(float)
+    references = _references(model, parts, background, len(row))
+    score_of_rows = _scorer(parts.decider, label)
+    contributions, slopes = _shapley_values(
+        lambda rows: score_of_rows(parts.as_input(pd.DataFrame(rows, columns=row.index))),
+        row.to_numpy(),
+        references,
+    )
+    features = pd.DataFrame(
+        {"value": row, "reference": references.mean(axis=0), "contribution": contributions}
+    ).sort_values("contribution", key=abs, ascending=False)
+    rest = replace(parts, measuring=parts.measuring[len(image_steps(model)) :])
+    falls = _occlusion_map(
+        lambda X: (row - rest.table(X)).fillna(0).to_numpy() @ slopes, shown, regions
+    )
+    return Explanation(label, score, features, score - contributions.sum(), shown, falls)
 
 
 def _scorer(model: Any, label: Any) -> Callable[[Any], np.ndarray]:
@@ -149,24 +156,33 @@ def _scorer(model: Any, label: Any) -> Callable[[Any], np.ndarray]:
     return score
 
 
-def _reference(model: Any, parts: FeatureModel, background: Any, n_features: int) -> np.ndarray:
+def _references(model: Any, parts: FeatureModel, background: Any, n_features: int) -> np.ndarray:
     if background is not None:
-        return parts.table(background).mean().to_numpy()
+        return levels_of(parts.table(as_images(background)))
     if profile := training_record(model).get("profile"):
-        return profile["mean"]
+        return profile["levels"]
     mean = getattr(parts.decider[0], "mean_", None)
-    return np.zeros(n_features) if mean is None else mean
+    return np.zeros((1, n_features)) if mean is None else mean[None]
 
 
 def _shapley_values(
-    score: Callable[[np.ndarray], np.ndarray], row: np.ndarray, reference: np.ndarray
-) -> np.ndarray:
-    """Move the features from the reference to the row one by one, and credit each with its step."""
+    score: Callable[[np.ndarray], np.ndarray], row: np.ndarray, references: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Move the features from a reference to the row one by one, and credit each with its step.
+
+    Returns each feature's mean credit, and the least-squares slope of its credits over its moves.
+    """
     rng, steps = np.random.default_rng(0), np.arange(len(row) + 1)[:, None]
-    turns = [rng.permutation(len(row)) for _ in range(_N_ORDERS)]
-    turns += [len(row) - 1 - turn for turn in turns]
-    credits = [np.diff(score(np.where(turn < steps, row, reference)))[turn] for turn in turns]
-    return np.mean(credits, axis=0)
+    credits, moves = [], []
+    # Shuffled, since a feature's lowest level need not go with the others' lowest.
+    for reference in rng.permuted(np.resize(references, (_N_ORDERS, len(row))), axis=0):
+        forwards = rng.permutation(len(row))
+        for turn in (forwards, len(row) - 1 - forwards):
+            credits.append(np.diff(score(np.where(turn < steps, row, reference)))[turn])
+            moves.append(np.nan_to_num(row - reference))
+    squares = np.square(moves).sum(axis=0)
+    slopes = np.multiply(credits, moves).sum(axis=0) / np.where(squares > 0, squares, 1)
+    return np.mean(credits, axis=0), slopes
 
 
 def _occlusion_map(

@@ -15,7 +15,7 @@ from featurelung.splitting.folds import PatientFolds
 # Some of hundreds of features always lie far out, so the limit is set by training patients who
 # are held out in turn: twice what 99% of them reach, and no less than this many deviations.
 _LEAST_LIMIT = 10.0
-_FEWEST_PATIENTS, _N_NAMED = 3, 3
+_FEWEST_PATIENTS, _N_NAMED, _N_LEVELS = 3, 3, 16
 
 # Plain arrays, so that a saved model names no class of ours for it.
 Profile = dict[str, Any]
@@ -81,7 +81,14 @@ def profile_of(model: Any, X: Any, patients: np.ndarray) -> Profile | None:
         for train, test in PatientFolds().split(table, groups=patients)
     ]
     limit = max(_LEAST_LIMIT, 2 * float(np.quantile(np.concatenate(held_out), 0.99)))
-    return _statistics(table) | {"limit": limit}
+    return _statistics(table) | {"limit": limit, "levels": levels_of(table)}
+
+
+def levels_of(table: pd.DataFrame) -> np.ndarray:
+    """Return each feature's distribution as the means of 16 equal shares of its sorted values."""
+    ordered = np.sort(table.fillna(table.mean()).to_numpy(float), axis=0)
+    shares = np.arange(_N_LEVELS * len(ordered)).reshape(_N_LEVELS, -1) // _N_LEVELS
+    return np.array([ordered[rows].mean(axis=0) for rows in shares])
 
 
 def compare_with(profile: Profile, model: Any, X: Any) -> pd.DataFrame:

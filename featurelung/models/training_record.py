@@ -11,7 +11,7 @@ def training_record(model: Any) -> dict[str, Any]:
     `digests` are hashes of the images and `patients` salted hashes of their ids (since format 2).
     `positive` is the class that is the disease, if the labels or the user said so. With
     `has_slice_labels`, it is also the class whose slices speak for a scan. `profile` describes
-    the training features, for `unfamiliar`.
+    the training features, for `unfamiliar` and `explain`.
     """
     return getattr(getattr(model, "best_estimator_", model), "training_record_", {})
 

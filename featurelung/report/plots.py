@@ -14,6 +14,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import auc, confusion_matrix, roc_curve
 
 from featurelung._docstrings import documented_like
+from featurelung.image.arrays import bounding_box, grow_box
 from featurelung.image.record import LungImage
 from featurelung.models.explanation import Explanation
 from featurelung.models.inspection import steps_of
@@ -290,8 +291,15 @@ def plot_explanation(explanation: Explanation, *, ax: Axes | None = None) -> Axe
     if image.ndim == 3:
         index = int(np.argmax([np.nansum(np.abs(plane)) for plane in falls]))
         image, falls = image.slice(index), falls[index]
-    ax, picture, limit = _axes(ax), overlay(image), np.nanmax(np.abs(falls), initial=1e-12)
+    ax, limit = _axes(ax), np.nanmax(np.abs(falls), initial=1e-12)
+    picture = overlay(image, 1024)
     extent = ax.imshow(picture).get_extent()
+    if np.isfinite(falls).any():  # A nodule would be a speck in the whole image.
+        box = bounding_box(np.isfinite(falls))
+        rows, columns = grow_box(box, [max(falls[box].shape) // 2] * 2, falls.shape)
+        down, across = np.divide(picture.shape[:2], falls.shape)
+        ax.set_xlim(columns.start * across, columns.stop * across)
+        ax.set_ylim(rows.stop * down, rows.start * down)
     drawn = ax.imshow(
         falls, "RdBu_r", vmin=-limit, vmax=limit, alpha=0.6, extent=extent, interpolation="nearest"
     )

@@ -164,7 +164,7 @@ def _rate_scorer(
 
 
 def _auc_scorer(contrasts: list[tuple[np.ndarray, np.ndarray]], patients: np.ndarray) -> Scorer:
-    """The unseen patient is on either side or on both, and outranks all others or none."""
+    """The unseen patient is on either side, and outranks all others or none."""
     share = min(1, 2 / len(contrasts))  # One patient in all, not one for each class.
     sizes = [
         [share * _unseen_in_ranking(is_side, sign * scores, patients) for is_side, sign in sides]
@@ -180,7 +180,7 @@ def _auc_scorer(contrasts: list[tuple[np.ndarray, np.ndarray]], patients: np.nda
             a = ratio(unseen * positive_size, weights @ is_positive)
             b = ratio(unseen * negative_size, weights @ ~is_positive)
             # The share of the pairs that the unseen patient has no part in.
-            kept = 1 / np.max([1 + a, 1 + b, (1 + a / 2) * (1 + b / 2)], axis=0)
+            kept = 1 / (1 + np.maximum(a, b))
             seen = auc(is_positive, scores, weights)
             worst.append(seen * kept)
             best.append(seen * kept + 1 - kept)
