@@ -14,6 +14,7 @@ from sklearn.model_selection import (
     LeaveOneGroupOut,
     StratifiedKFold,
 )
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -326,6 +327,13 @@ def test_steps_that_are_not_ours(cohort):
     stack = FunctionTransformer(lambda images: np.array([image.pixels for image in images]))
     model = make_pipeline(stack, FunctionTransformer(lambda X: X.std(axis=1)[:, ::16]), SVC())
     assert len(fl.evaluate(model, cohort, cv=2, n_resamples=0).importances) == 8
+
+
+@pytest.mark.parametrize("last", [OneVsRestClassifier(SVC()), SVC(decision_function_shape="ovo")])
+def test_classifiers_made_of_pairs(cohort, last):
+    data = replace(cohort, frame=cohort.frame.assign(label=np.repeat(list("abcd") * 6, 3)))
+    result = fl.evaluate(pipeline(last), data, cv=2, n_resamples=0)
+    assert result.predictions.filter(like="score_").shape == (72, 4)
 
 
 def test_own_regions_raise_no_warning_unless_having_one_tells(cohort):

@@ -82,6 +82,7 @@ NESTINGS = {
     "tuned threshold": TunedThresholdClassifierCV(Spy(), cv=SHUFFLED),
     "tuned on a share": TunedThresholdClassifierCV(Spy(), cv=0.3),
     "calibration": CalibratedClassifierCV(make_pipeline(selector(), Spy()), cv=2),
+    "one calibration": make_pipeline(CalibratedClassifierCV(Spy(), ensemble=False)),
     "elimination": before(RFECV(Spy(), cv=SHUFFLED)),
     "sequential": before(SequentialFeatureSelector(Spy(), n_features_to_select=1)),
     "voting": VotingClassifier([("a", search()), ("b", LogisticRegression())]),

@@ -9,12 +9,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 
 from featurelung.classifiers.base import Classifier
+from featurelung.models.inspection import THRESHOLDS
 
-_THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 # These pick the most probable class, so asking them would only repeat all the work.
 _MOST_PROBABLE = (Classifier.predict, CalibratedClassifierCV.predict)
 
@@ -33,7 +32,8 @@ def predictions_of(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:
             return last.classes_[scores.argmax(axis=1)], scores
         return np.asarray(last.predict(X)), scores
     labels = np.asarray(last.predict(X))
-    if not hasattr(last, "decision_function"):
+    is_by_pair = getattr(last, "decision_function_shape", "") == "ovo" and len(last.classes_) > 2
+    if is_by_pair or not hasattr(last, "decision_function"):
         return labels, (labels[:, None] == last.classes_).astype(float)
     scores = np.asarray(last.decision_function(X))
     return labels, np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
@@ -42,14 +42,14 @@ def predictions_of(model: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:
 def gives_probabilities(model: Any) -> bool:
     """Tell whether the scores that the model decides on are probabilities."""
     last = _heads_and_last(model)[1]
-    method = last.response_method if isinstance(last, _THRESHOLDS) else "auto"
+    method = last.response_method if isinstance(last, THRESHOLDS) else "auto"
     return hasattr(last, "predict_proba") and method != "decision_function"
 
 
 def decide(model: Any, scores: np.ndarray) -> np.ndarray:
     """Return the classes for any scores: by the model's threshold, or else the highest."""
     last = _heads_and_last(model)[1]
-    if not isinstance(last, _THRESHOLDS):
+    if not isinstance(last, THRESHOLDS):
         return last.classes_[scores.argmax(axis=1)]
     threshold = copy.copy(last)
     kind = _GivenProbabilities if gives_probabilities(last) else _GivenMargins

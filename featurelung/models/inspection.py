@@ -5,6 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
@@ -12,6 +15,9 @@ from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage
 from featurelung.image.steps import ImageEstimator, ImageStep
 from featurelung.splitting.routing import nested_estimators
+
+THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
+_WRAPPERS = (BaseSearchCV, CalibratedClassifierCV, FrozenEstimator, *THRESHOLDS)
 
 
 def steps_of(estimator: Any) -> list[Any]:
@@ -27,11 +33,11 @@ def wrapped_by(estimator: Any) -> Any:
     """Return the estimator that a search, a calibration or a threshold stands around, if any."""
     if isinstance(estimator, CalibratedClassifierCV) and hasattr(estimator, "classes_"):
         return estimator.calibrated_classifiers_[0].estimator
+    # SlicePooler, which imports this module, is known by its parameter.
+    if not isinstance(estimator, _WRAPPERS) and "focal_class" not in vars(estimator):
+        return None
     found = [vars(estimator).get(name) for name in ("best_estimator_", "estimator_", "estimator")]
-    inner = next((candidate for candidate in found if candidate is not None), None)
-    if inner is None or hasattr(estimator, "get_support") or hasattr(estimator, "n_estimators"):
-        return None  # A selector or an ensemble is a step in its own right.
-    return inner
+    return next(inner for inner in found if inner is not None)
 
 
 def search_in(model: Any) -> Any:

@@ -55,8 +55,8 @@ class Resampled:
 
     def table(self) -> pd.DataFrame:
         """Return each `metric`'s `value`, `low` and `high`."""
-        low = np.minimum(self.least.quantile(_TAIL), self.value)
-        high = np.maximum(self.most.quantile(1 - _TAIL), self.value)
+        low = np.minimum(self.least.quantile(_TAIL, interpolation="lower"), self.value)
+        high = np.maximum(self.most.quantile(1 - _TAIL, interpolation="higher"), self.value)
         table = pd.DataFrame({"value": self.value, "low": low, "high": high})
         return table.rename_axis("metric").reset_index()
 

@@ -192,6 +192,9 @@ def _requests_groups(estimator: Any, method: str) -> bool:
 
 
 def _routes_to_splitter(estimator: Any) -> bool:
+    if getattr(estimator, "ensemble", True) is False:
+        # Such a calibration's splitter gets only what the estimator within it asks for.
+        return _requests_groups(estimator.estimator, "fit")
     routing = _routing(estimator)
     is_router = isinstance(routing, MetadataRouter)
     return is_router and "splitter" in dict(routing)
