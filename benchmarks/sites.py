@@ -18,11 +18,26 @@ import featurelung as fl
 DATA = Path(os.environ["FEATURELUNG_DATA"])
 
 
+def wide_xray_model():
+    """The features of 0.1.0's X-ray recipe, which do not carry over between the two sites."""
+    matrices = [
+        getattr(fl, f"{name}Features") for name in ("GLCM", "GLRLM", "GLSZM", "NGTDM", "NGLDM")
+    ]
+    extractors = [
+        *(fl.MLDNFeatures(grid=2), fl.IntensityFeatures(), fl.ShapeFeatures(), fl.GaborFeatures()),
+        *(fl.WaveletFeatures(), fl.ZernikeFeatures(weighted=True)),
+        *(kind(value_range=(0, 256)) for kind in matrices),
+    ]
+    features = fl.ExtractorUnion([(type(e).__name__, e) for e in extractors])
+    steps = fl.Resampler(size=512), fl.IntensityWindow(), fl.UNetSegmenter(), features
+    return make_pipeline(*steps, StandardScaler(), LogisticRegression(max_iter=1000))
+
+
 def guard():
     data = fl.load_dataset(DATA / "chest-xray-tb")
     for site in ("shenzhen", "montgomery"):
         own, other = (data.subset((data.frame.site == site) == side) for side in (True, False))
-        result = fl.evaluate(fl.recipes.default("xray"), own, cv=5, audit=False, n_resamples=0)
+        result = fl.evaluate(wide_xray_model(), own, cv=5, audit=False, n_resamples=0)
         (model,) = result.models.values()
         at_home = result.headline_predictions().unfamiliar.notna()
         away = fl.unfamiliar(model, other.images).is_unfamiliar
@@ -34,7 +49,10 @@ def combat():
     data = fl.load_dataset(DATA / "lung-ct-nodules", sample="scan")
     data = replace(data, frame=data.frame.assign(label=np.where(data.frame.site == "ge", 1, 0)))
     recipe = fl.recipes.radiomics("nodule")
-    for name, features in (("raw", recipe["features"]), ("ComBat", fl.ComBat(recipe["features"]))):
+    for name, features in {
+        "raw": recipe["features"],
+        "ComBat by maker": fl.ComBat(recipe["features"]),
+    }.items():
         tail = StandardScaler(), LogisticRegression(C=0.03, class_weight="balanced", max_iter=1000)
         result = fl.evaluate(make_pipeline(recipe[:2], features, *tail), data, cv=5, audit=False)
         auc = result.metrics.query("metric == 'auc' and level == 'image'").iloc[0]

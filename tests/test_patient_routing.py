@@ -117,6 +117,8 @@ def test_a_step_that_cannot_be_told_the_patients_is_refused():
             self.estimator_ = clone(self.estimator).fit(X, y)
             return self
 
+    harmless = fit_by_patient(Wrapper(make_pipeline(Spy())), X, Y, PATIENTS)
+    assert type(harmless.estimator) is type(harmless.estimator_) is Pipeline
     with pytest.raises(ValueError, match="Wrapper does not pass the patients"):
         fit_by_patient(Wrapper(search()), X, Y, PATIENTS)
     with pytest.raises(ValueError, match="StackingClassifier cannot be told"):

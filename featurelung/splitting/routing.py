@@ -93,10 +93,11 @@ class _Training:
                 grid["cv"] = [_by_patient(cv, self.stratify) for cv in grid["cv"]]
         keeps_rows = has_all_rows and isinstance(estimator, _ROW_KEEPERS)
         for inner in _estimators_in(estimator.get_params(deep=False)):
+            needs_groups = uses_patients(inner)
             takes_groups = self.prepare(
                 inner, _method_of(inner, estimator, method), has_all_rows=keeps_rows
             )
-            if takes_groups and uses_patients(inner) and not _requests_groups(estimator, method):
+            if takes_groups and needs_groups and not _requests_groups(estimator, method):
                 self._refuse(estimator, f"does not pass the patients on to its {_name(inner)}")
         if _splits_inside(estimator):
             self._prepare_splitter(estimator, method, has_all_rows)
