@@ -81,9 +81,9 @@ def false_alarms(n_rare, n_common, n_studies):
 
 
 if __name__ == "__main__":
-    n_studies = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+    n_studies = int(sys.argv[1]) if len(sys.argv) > 1 else 300
     cases = itertools.product((10, 20, 60), (0.75, 0.9), DESIGNS)
     table = pd.concat({case: coverage(*case, n_studies) for case in cases})
-    print(table.unstack().round(3).to_string())
-    sizes = ((10, 10), (25, 25), (5, 45), (10, 90))
+    print(table.unstack().round(3).to_string(), flush=True)
+    sizes = ((10, 10), (5, 45))
     print(pd.DataFrame({size: false_alarms(*size, n_studies) for size in sizes}).round(3))
