@@ -25,10 +25,11 @@ DESIGNS = {
     "many, half alike": (20, 0.5, 1),
     "many, independent": (20, 0.0, 1),
     "one image, five splits": (1, 0.8, 5),
+    "one image, scores of 0 or 1": (1, 1.0, 1, True),
 }
 
 
-def simulated_predictions(rng, n_patients, truth, most_images, alikeness, n_splits):
+def simulated_predictions(rng, n_patients, truth, most_images, alikeness, n_splits, is_hard=False):
     """Return predictions whose accuracy in each class and whose AUC are both `truth`."""
     n_rows = rng.integers((most_images + 3) // 4, most_images + 1, n_patients)
     n_rows *= 1 + rng.binomial(n_splits - 1, 0.3, n_patients)
@@ -39,6 +40,7 @@ def simulated_predictions(rng, n_patients, truth, most_images, alikeness, n_spli
     signs = 2 * labels - 1
     scores = signs * (luck + norm.ppf(truth) / 2**0.5)
     predicted = np.where(luck + norm.ppf(truth) > 0, labels, 1 - labels)
+    scores = predicted if is_hard else scores
     columns = {"label": labels, "predicted": predicted, "score_0": -scores, "score_1": scores}
     return pd.DataFrame({"patient": patients, **columns})
 

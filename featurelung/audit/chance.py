@@ -8,8 +8,8 @@ import pandas as pd
 from featurelung.scoring.finding import Finding
 from featurelung.scoring.metrics import balanced_accuracy
 
-# Held-out predictions are not independent: two like patients vouch for each other, which widens
-# the spread of lucky scores by up to a half. benchmarks/honesty.py counts the false alarms.
+# Held-out predictions are not independent: two like patients are each predicted from the other,
+# so lucky scores spread more widely. benchmarks/honesty.py counts the false alarms.
 _STANDARD_ERRORS = 3.4
 _LEAST_LEAD = 0.1
 

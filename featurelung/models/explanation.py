@@ -26,6 +26,7 @@ from featurelung.models.training_record import training_record
 
 _N_ORDERS = 16
 _N_TILES = 64
+_ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -172,13 +173,15 @@ def _shapley_values(
 
     Returns each feature's mean credit, and the least-squares slope of its credits over its moves.
     """
-    rng, steps = np.random.default_rng(0), np.arange(len(row) + 1)[:, None]
+    rng = np.random.default_rng(0)
+    blocks = np.array_split(np.arange(len(row) + 1)[:, None], 1 + len(row) // _ROWS_AT_ONCE)
     credits, moves = [], []
     # Shuffled, since a feature's lowest level need not go with the others' lowest.
     for reference in rng.permuted(np.resize(references, (_N_ORDERS, len(row))), axis=0):
         forwards = rng.permutation(len(row))
         for turn in (forwards, len(row) - 1 - forwards):
-            credits.append(np.diff(score(np.where(turn < steps, row, reference)))[turn])
+            path = [score(np.where(turn < steps, row, reference)) for steps in blocks]
+            credits.append(np.diff(np.concatenate(path))[turn])
             moves.append(np.nan_to_num(row - reference))
     squares = np.square(moves).sum(axis=0)
     slopes = np.multiply(credits, moves).sum(axis=0) / np.where(squares > 0, squares, 1)

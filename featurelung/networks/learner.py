@@ -91,8 +91,8 @@ class Learner(Estimator):
     def _hold_out(self, patients: np.ndarray | None, labels: np.ndarray, seed: int) -> np.ndarray:
         """Mark whole patients for validation, and leave every class some to train on.
 
-        Without ids, or with under three patients, nothing is held out: neighbouring slices would
-        vouch for each other.
+        Without ids, or with under three patients, nothing is held out: neighbouring slices on
+        both sides would make the validation loss look better than it is.
         """
         is_held = np.zeros(len(labels), dtype=bool)
         if patients is not None and self.validation_fraction:

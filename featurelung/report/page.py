@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import base64
 import io
 import textwrap
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
-from PIL import Image
 
 from featurelung.models.inspection import segmented, steps_of
 from featurelung.report import summaries
 from featurelung.report.figures import figures_of, shared_roc
 from featurelung.report.methods import describe_data, methods_paragraph
 from featurelung.report.overlay import overlay
+from featurelung.report.templates import data_address, fill_template, jpeg_address
 from featurelung.scoring.metrics import encode
 from featurelung.scoring.outcomes import Classes
 from featurelung.scoring.tables import ResultTables, versions
@@ -27,13 +25,9 @@ _N_PICTURES = 8
 
 def render(result: ResultTables) -> str:
     """Return the page. All of the user's text is escaped, and every picture is embedded."""
-    environment = Environment(
-        loader=PackageLoader("featurelung.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-    )
     roc = shared_roc(result)
-    return environment.get_template("report.html").render(
+    return fill_template(
+        "report.html",
         result=result,
         data=describe_data(result),
         side_by_side=summaries.side_by_side(result),
@@ -85,20 +79,18 @@ def _gallery(result: ResultTables, model: Any, predictions: pd.DataFrame) -> lis
     images = segmented(model, result.cohort.rows(predictions["row"].to_numpy())[0])
     cards = []
     for image, row in zip(images, predictions.to_dict("records"), strict=True):
-        picture = io.BytesIO()
-        Image.fromarray(overlay(image.load(), 384)).save(picture, "jpeg", quality=88, subsampling=0)
         if isinstance(result.outcome, Classes):
             answer = f"{row['predicted']} ({row['score_' + str(row['predicted'])]:.2f})"
         else:
             answer = f"{row['predicted']:.3g}"
-        cards.append({**row, "answer": answer, "picture": _data_address(picture, "jpeg")})
+        cards.append({**row, "answer": answer, "picture": jpeg_address(overlay(image.load(), 384))})
     return cards
 
 
 def _chart(figure: Figure) -> str:
     picture = io.BytesIO()
     figure.savefig(picture, format="png")
-    return _data_address(picture, "png")
+    return data_address(picture, "png")
 
 
 def _describe(step: Any) -> str:
@@ -108,7 +100,3 @@ def _describe(step: Any) -> str:
     listed = ", ".join(f"{name}={value!r:.80}" for name, value in settings.items())
     inner = [textwrap.indent(_describe(member), "  ") for member in members if member != "drop"]
     return "\n".join([f"{type(step).__name__}({listed})", *inner])
-
-
-def _data_address(picture: io.BytesIO, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(picture.getvalue()).decode()}"

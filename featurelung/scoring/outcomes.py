@@ -24,6 +24,9 @@ from featurelung.scoring.metrics import (
 from featurelung.scoring.positive import reported_positive, stated_positive
 
 _MOST_GRADES = 11
+# To rank below every other patient is more than to be misjudged, so less than a whole patient
+# keeps the coverage. benchmarks/honesty.py measures it.
+_MOST_IN_RANKING = 0.6
 
 
 @dataclass(frozen=True)
@@ -194,4 +197,5 @@ def _unseen_in_ranking(is_side: np.ndarray, scores: np.ndarray, patients: np.nda
     if is_side.all() or not is_side.any():
         return 0.0
     n_beaten = rankdata(scores)[is_side] - rankdata(scores[is_side])
-    return unseen_rows(patients[is_side], n_beaten / np.count_nonzero(~is_side))
+    size = unseen_rows(patients[is_side], n_beaten / np.count_nonzero(~is_side))
+    return min(size, _MOST_IN_RANKING * unseen_rows(patients[is_side]))

@@ -97,8 +97,11 @@ class PatientHoldout(PublicName, BaseCrossValidator):
         n_tested = np.count_nonzero(counts.sum(axis=0) - trained, axis=1)
         is_valid = (candidates.sum(axis=1) >= 2) & trained.all(axis=1) & (n_tested > 0)
         if not is_valid.any():
+            classes = np.unique(strata(y, len(patients), self.stratify)).tolist()
+            found = dict(zip(classes, np.count_nonzero(counts, axis=0).tolist(), strict=True))
             raise TooFewPatientsError(
-                "No split by patient leaves every class to train on. More patients are needed."
+                "No split by patient trains on every class and has a patient left to test. The"
+                f" classes' numbers of patients are {found}. Add patients, or join rare classes."
             )
         is_valid &= n_tested == n_tested[is_valid].max()
         closest = np.argsort(self._distance(trained[is_valid], counts), kind="stable")[
