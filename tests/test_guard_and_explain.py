@@ -5,6 +5,7 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -45,6 +46,17 @@ def test_only_far_out_images_are_unfamiliar(model, data):
     plain = pipeline(LogisticRegression()).fit(data.images[:4], data.target[:4])
     with pytest.raises(ValueError, match="training="):
         fl.unfamiliar(plain, data.images)
+
+
+def test_nearly_empty_bins_do_not_blind_the_guard():
+    rows = np.random.default_rng(0).normal(size=(41, 1300))
+    rows[:, :2] *= 1e-4
+    rows[[0, 1], [0, 1]] = 1
+    rows[40, 10:20] = 30
+    table = pd.DataFrame(rows)
+    model = Ridge().fit(table[:30], np.arange(30))
+    found = fl.unfamiliar(model, table[30:], training=table[:30])
+    assert found["is_unfamiliar"].tolist() == [False] * 10 + [True]
 
 
 def test_an_unfamiliar_input_gets_no_label(model, data):

@@ -15,6 +15,8 @@ from featurelung.splitting.folds import PatientFolds
 # Some of hundreds of features always lie far out, so the limit is set by training patients who
 # are held out in turn: twice what 99% of them reach, and no less than this many deviations.
 _LEAST_LIMIT = 10.0
+# In a wide histogram, a bin that is nearly always empty lies thousands of deviations out when not.
+_FEATURES_PER_STRAY = 600
 _FEWEST_PATIENTS, _N_NAMED, _N_LEVELS = 3, 3, 16
 
 # Plain arrays, so that a saved model names no class of ours for it.
@@ -25,7 +27,8 @@ def unfamiliar(model: Any, X: Any, *, training: Any = None, groups: Any = None) 
     """Tell which images lie far from the data that a fitted pipeline was trained on.
 
     An image's distance is that of its farthest feature, in standard deviations of the training
-    data. Only values outside the training range count. A familiar image can still be misjudged.
+    data; for every 600 features, one more of the farthest is passed over. Only values outside the
+    training range count. A familiar image can still be misjudged.
 
     Parameters
     ----------
@@ -77,7 +80,7 @@ def profile_of(model: Any, X: Any, patients: np.ndarray) -> Profile | None:
         return None
     table = _numeric(parts.table(X))
     held_out = [
-        _deviations(_statistics(table.iloc[train]), table.iloc[test]).max(axis=1, initial=0)
+        _distances(_deviations(_statistics(table.iloc[train]), table.iloc[test]))
         for train, test in PatientFolds().split(table, groups=patients)
     ]
     limit = max(_LEAST_LIMIT, 2 * float(np.quantile(np.concatenate(held_out), 0.99)))
@@ -97,10 +100,10 @@ def compare_with(profile: Profile, model: Any, X: Any) -> pd.DataFrame:
     assert parts is not None
     table, limit = _numeric(parts.table(X)), profile["limit"]
     deviations = _deviations(profile, table)
-    distances = deviations.max(axis=1, initial=0)
+    distances = _distances(deviations)
     reasons = [
-        _reason(pd.Series(row, table.columns), limit) if row.max(initial=0) > limit else None
-        for row in deviations
+        _reason(pd.Series(row, table.columns), limit) if distance > limit else None
+        for row, distance in zip(deviations, distances, strict=True)
     ]
     found = {"distance": distances, "limit": limit, "is_unfamiliar": distances > limit}
     return pd.DataFrame(found).assign(reason=pd.Series(reasons, dtype=object))
@@ -129,6 +132,11 @@ def _deviations(profile: Profile, table: pd.DataFrame) -> np.ndarray:
     counts = varies & ((values < profile["min"]) | (values > profile["max"]))
     gaps = np.abs(values - profile["mean"])
     return np.divide(gaps, profile["std"], out=np.zeros_like(gaps), where=counts)
+
+
+def _distances(deviations: np.ndarray) -> np.ndarray:
+    n_skipped = deviations.shape[1] // _FEATURES_PER_STRAY
+    return np.sort(deviations)[:, : deviations.shape[1] - n_skipped].max(axis=1, initial=0)
 
 
 def _reason(deviations: pd.Series, limit: float) -> str:
