@@ -22,7 +22,9 @@ model = fl.recipes.default().fit(train.images, train.target)
 fl.plot_explanation(fl.explain(model, new.images[2], background=train.images), ax=where)
 
 study = fl.make_phantoms(36, 24, sample="scan", size=96, random_state=0)
-result = fl.evaluate({"radiomics": fl.recipes.radiomics("nodule")}, study, leave_out="site", audit=False)
+result = fl.evaluate(
+    {"radiomics": fl.recipes.radiomics("nodule")}, study, leave_out="site", audit=False
+)
 fl.plot_roc(result, ax=roc)
 
 titles = "A whole scan, segmented", "One of its slices", "Where the model looked", "Sites left out"
