@@ -9,24 +9,23 @@ from __future__ import annotations
 import atexit
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 _is_exiting = threading.Event()
 _busy: list[threading.Thread] = []
 
 
-@contextmanager
-def delaying_exit() -> Iterator[None]:
-    """Have an exit wait for this block. Once it has begun, a worker starts no further block."""
-    thread = threading.current_thread()
-    _busy.append(thread)
-    try:
-        if thread.daemon and _is_exiting.is_set():
+class delaying_exit:
+    """A context that an exit waits for. Once that has begun, a worker enters no further one."""
+
+    def __enter__(self) -> None:
+        self.thread = threading.current_thread()
+        _busy.append(self.thread)
+        if _is_exiting.is_set() and self.thread.daemon:
+            self.__exit__()
             raise RuntimeError("Python is exiting.")
-        yield
-    finally:
-        _busy.remove(thread)
+
+    def __exit__(self, *error: object) -> None:
+        _busy.remove(self.thread)
 
 
 @atexit.register

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import field
 from functools import partial
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
+from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import MEMORY, N_JOBS, one_of, parameters
@@ -113,6 +115,10 @@ class Extractor(TransformerMixin, ImageEstimator):
         prefix = f"{column_prefix(getattr(self, 'units_', ''))}{self.region or 'image'}_{family}_"
         return np.array([prefix + name for name in self._names()], dtype=object)
 
+    def _validate_params(self) -> None:
+        # scikit-learn's own inspects the signature each time, as slowly as a nodule is measured.
+        validate_parameter_constraints(self._parameter_constraints, vars(self), type(self).__name__)
+
     def _fit_like(self, units: str, ndim: int) -> Self:
         self.units_, self.ndim_ = units, ndim
         return self
@@ -169,7 +175,7 @@ def extract(
     blocks = [_Columns(*pair) for pair in zip(extractors, maps, strict=True)]
     table = np.empty((len(images), sum(block.width for block in blocks)))
     for position, row in map_batches(
-        partial(_rows, blocks),
+        partial(_rows, [list(group) for _, group in groupby(blocks, lambda block: block.response)]),
         images,
         batch_size=max(e._batch_size() if e.ndim_ == 2 else 1 for e in extractors),
         n_jobs=n_jobs,
@@ -212,10 +218,12 @@ class _Columns:
         found = [self._region(image, regions) for image in images]
         filled = [region for region in found if region.mask.size]
         if self.extractor.ndim_ == 3 and not self.extractor._works_in_3d:
-            rows = iter([self._mean_over_slices(region) for region in filled])
+            rows = [self._mean_over_slices(region) for region in filled]
         else:
-            rows = iter(self._measure(filled) if filled else [])
-        return [next(rows) if region.mask.size else self.empty_row for region in found]
+            rows = self._measure(filled) if filled else []
+        if len(rows) == len(found):
+            return rows
+        return [rows.pop(0) if region.mask.size else self.empty_row for region in found]
 
     def _region(self, image: LoadedImage, regions: _Regions) -> Region:
         extractor = self.extractor
@@ -245,8 +253,8 @@ class _Columns:
 def _warn_of_gaps(table: np.ndarray, blocks: list[_Columns], images: list[LungImage]) -> None:
     """Name the scans behind the NaN that a classifier will refuse."""
     empty: dict[str | None, np.ndarray] = {}
-    for block, stop in zip(blocks, np.cumsum([block.width for block in blocks]), strict=True):
-        if block.extractor.on_empty == "auto" and np.isnan(block.extractor._empty_value()):
+    for block, stop in zip(blocks, accumulate(block.width for block in blocks), strict=True):
+        if block.extractor.on_empty == "auto" and math.isnan(block.extractor._empty_value()):
             empty[block.extractor.region] = np.isnan(table[:, stop - block.width : stop]).all(
                 axis=1
             )
@@ -259,13 +267,15 @@ def _warn_of_gaps(table: np.ndarray, blocks: list[_Columns], images: list[LungIm
             )
 
 
-def _rows(blocks: list[_Columns], images: list[LoadedImage]) -> list[np.ndarray]:
+def _rows(blocks_by_map: list[list[_Columns]], images: list[LoadedImage]) -> list[np.ndarray]:
     parts: list[Sequence[np.ndarray]] = []
     # One map at a time, so that a bank takes no more memory than one of its maps.
-    for response, group in groupby(blocks, lambda block: block.response):
+    for blocks in blocks_by_map:
         regions: _Regions = {}
+        response = blocks[0].response
         mapped = [response._apply(image) for image in images] if response else images
-        parts += [block.rows(mapped, regions) for block in group]
+        for block in blocks:
+            parts.append(block.rows(mapped, regions))
     if len(parts) == 1:
         return list(parts[0])
     return [np.concatenate(row) for row in zip(*parts, strict=True)]

@@ -10,6 +10,8 @@ from featurelung.features.matrices import size_feature_names, size_features
 from featurelung.features.texture import WINDOW, Block, Offsets, TextureExtractor, square
 from featurelung.image.region import Region
 
+_SIZES = np.arange(1, 28)
+
 
 @parameters
 class NGLDMFeatures(TextureExtractor):
@@ -42,18 +44,17 @@ class NGLDMFeatures(TextureExtractor):
         return [*size_feature_names("low", "high", "dependence", "count"), "dependence_energy"]
 
     def _describe(self, block: Block, region: Region) -> np.ndarray:
-        sizes = np.arange(1, 3**block.ndim + 1)
-        counts = np.zeros((1, block.n_levels + 1, len(sizes) + 1), np.int64)
-        _count_dependences(block.flat, *block.squares, int(self.tolerance), counts[0])
-        return size_features(counts[:, 1:, 1:], sizes, counts.sum())
+        counts = np.zeros((1, block.n_levels, 3**block.ndim), np.int64)
+        n_voxels = _count_dependences(block.flat, *block.squares, int(self.tolerance), counts)
+        return size_features(counts, _SIZES, n_voxels)
 
 
 @kernel
 def _count_dependences(
     flat: np.ndarray, width: int, corners: Offsets, tolerance: int, counts: np.ndarray
-) -> None:
-    """Count voxels by level and by how many around them are alike, themselves included."""
-    most, end = np.int16(tolerance), len(flat) + corners[0]
+) -> int:
+    """Count voxels by level and by how many neighbours are alike, and return their number."""
+    most, end, n_voxels = np.int16(tolerance), len(flat) + corners[0], 0
     for start in range(-corners[0], end, WINDOW):
         here = flat[start : min(start + WINDOW, end)]
         n_alike = np.zeros(len(here), np.uint16)
@@ -68,4 +69,6 @@ def _count_dependences(
                 n_alike[x] = count
         for x in range(len(here)):
             if here[x]:
-                counts[here[x], n_alike[x]] += 1
+                counts[0, np.uint16(here[x] - 1), np.uint16(n_alike[x] - 1)] += 1
+                n_voxels += 1
+    return n_voxels

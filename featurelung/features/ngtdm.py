@@ -39,7 +39,7 @@ class NGTDMFeatures(TextureExtractor):
         # Kept apart by the number of neighbours, the sums stay whole numbers.
         tallies = np.zeros((3**block.ndim, block.n_levels + 1, 2), np.int64)
         _tally_differences(block.flat, *block.squares, tallies)
-        row = _describe_tones(*_pool(tallies))
+        row = _describe_tones(tallies)
         return np.array([row]) if row[0] else np.empty((0, len(row)))
 
 
@@ -79,7 +79,8 @@ def _pool(tallies: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
 
 
 @kernel
-def _describe_tones(counts: np.ndarray, s: np.ndarray, total: int) -> tuple[float, ...]:
+def _describe_tones(tallies: np.ndarray) -> tuple[float, ...]:
+    counts, s, total = _pool(tallies)
     n_present = all_s = weighted = contrast = spread = complexity = strength = 0.0
     for i in range(len(counts)):
         if not counts[i]:
@@ -88,19 +89,20 @@ def _describe_tones(counts: np.ndarray, s: np.ndarray, total: int) -> tuple[floa
         n_present += 1
         all_s += s[i]
         weighted += pi * s[i]
-        for j in range(len(counts)):
+        # The sums run over ordered pairs, so each pair counts twice.
+        for j in range(i):
             if counts[j]:
-                pj = counts[j] / total
-                contrast += pi * pj * (i - j) ** 2
-                spread += abs(i * counts[i] - j * counts[j]) / total
-                complexity += abs(i - j) * (pi * s[i] + pj * s[j]) / (pi + pj)
-                strength += (pi + pj) * (i - j) ** 2
+                pj, gap = counts[j] / total, i - j
+                contrast += 2 * pi * pj * gap**2
+                spread += 2 * abs(i * counts[i] - j * counts[j])
+                complexity += 2 * gap * (pi * s[i] + pj * s[j]) / (pi + pj)
+                strength += 2 * (pi + pj) * gap**2
     if not weighted:
         return _FLAT if total else 0.0, 0.0, 0.0, 0.0, 0.0
     return (
         1 / weighted,
         contrast / (n_present * (n_present - 1)) * all_s / total,
-        weighted / spread if spread else 0.0,
+        weighted * total / spread if spread else 0.0,
         complexity / total,
         strength / all_s,
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
@@ -23,6 +24,7 @@ from featurelung.io.header import Spacing
 
 Masks = Mapping[str, np.ndarray]
 _Value = TypeVar("_Value")
+_whole_box = lru_cache(whole_box)
 
 _MASK_MAKERS = {
     "lung": "WatershedLungMask or DeepLabSegmenter (UNetSegmenter for X-rays)",
@@ -39,12 +41,13 @@ class once(Generic[_Value]):
     """`cached_property` without the lock that, on Python 3.11, all instances share."""
 
     def __init__(self, compute: Callable[[Any], _Value]) -> None:
-        self.compute, self.__doc__ = compute, compute.__doc__
+        self.compute, self.name, self.__doc__ = compute, compute.__name__, compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> _Value:
         if instance is None:
             return self  # type: ignore[return-value]
-        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+        value = self.compute(instance)
+        setattr(instance, self.name, value)
         return value
 
 
@@ -88,7 +91,7 @@ class LoadedImage:
         """(height, width), or for a scan (slices, height, width)."""
         return self.given.source.shape
 
-    @property
+    @once
     def ndim(self) -> int:
         """2 for a slice or an X-ray, and 3 for a scan."""
         return len(self.shape)
@@ -96,7 +99,7 @@ class LoadedImage:
     @once
     def pixels(self) -> np.ndarray:
         """All the pixels."""
-        return read_only(np.ascontiguousarray(self._compute(whole_box(self.shape))))
+        return read_only(np.ascontiguousarray(self._compute(_whole_box(self.shape))))
 
     @once
     def masks(self) -> Masks:
@@ -326,5 +329,5 @@ def frozen(masks: Masks) -> Masks:
 
 def read_only(array: np.ndarray) -> np.ndarray:
     """Forbid writing to an array, and return it."""
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array

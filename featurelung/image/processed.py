@@ -88,11 +88,14 @@ class ProcessedImage(LoadedImage):
 
     def _compute(self, box: Box) -> np.ndarray:
         pixels: np.ndarray = self._derive(self.step._crop, box)
-        if pixels.shape != tuple(span.stop - span.start for span in box):
+        if [*pixels.shape] != [span.stop - span.start for span in box]:
             with blaming(self.label, type(self.step).__name__):
                 raise ValueError("a step must keep the shape, or override _shape and _grid")
         return pixels
 
     def _derive(self, hook: Callable[..., _Value], *arguments: Any) -> _Value:
-        with blaming(self.label, type(self.step).__name__):
+        try:
             return hook(self.before, *arguments)
+        except Exception:
+            with blaming(self.label, type(self.step).__name__):
+                raise

@@ -71,7 +71,7 @@ def decode(path: Path) -> np.ndarray:
 
 def format_of(path: Path) -> str | None:
     """Return the name of the module that reads a file."""
-    with reading(path), path.open("rb") as file:
+    with reading(path), open(path, "rb", buffering=0) as file:
         start = file.read(132)
     if start[128:] == b"DICM":
         return "dicom"
