@@ -241,6 +241,19 @@ def test_detached_voxels_decide_the_content(tmp_path):
         np.testing.assert_array_equal(stack(fl.read_images(tmp_path / "ct.mhd")), volume)
 
 
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+@pytest.mark.parametrize("byte_order", "<>")
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
+def test_nifti_of_either_byte_order_with_an_extension_and_a_qform(tmp_path, kind, byte_order, name):
+    image = kind(VOLUME.T, None, kind.header_class(endianness=byte_order))
+    image.set_qform(np.diag([-0.5, -0.75, 3, 1]), "scanner")
+    image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"A note" * 99))
+    image.to_filename(tmp_path / name)
+    scan = fl.read_scan(tmp_path / name)
+    assert scan.spacing == (3, 0.75, 0.5)
+    np.testing.assert_array_equal(scan.pixels, VOLUME)
+
+
 def test_what_readers_would_silently_change_is_refused(tmp_path):
     np.testing.assert_array_equal(
         stack(fl.read_images(save_nifti(tmp_path / "a.nii.gz", VOLUME / 2))), VOLUME / 2

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import gzip
+import math
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
+from nibabel.volumeutils import array_from_file
 
 from featurelung.io.errors import UnsupportedError
 from featurelung.io.grid import Grid
@@ -20,9 +23,10 @@ _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 
 def read_header(path: Path) -> Header:
     """Read the geometry."""
-    image: Any = nibabel.load(path)
-    header, size = image.header, image.shape
-    if len(size) < 2 or np.prod(size[3:]) != 1:
+    with _open(path) as file:
+        header = _parse(file, check=True)
+    size = header.get_data_shape()
+    if len(size) < 2 or math.prod(size[3:]) != 1:
         raise UnsupportedError(f"has {len(size)} dimensions. Save one 3D volume a file")
     scale = _MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)
     spacing = scale * np.array(header.get_zooms()[:3][::-1], dtype=float)
@@ -30,7 +34,7 @@ def read_header(path: Path) -> Header:
         return Header((1, size[1], size[0]), spacing=tuple(spacing.tolist()))
     if not (header["sform_code"] or header["qform_code"]):
         return Header.on_grid(Grid.plain(size[2::-1], spacing.tolist()))
-    *steps, origin = scale * image.affine[:3].T * _TO_LPS
+    *steps, origin = scale * header.get_best_affine()[:3].T * _TO_LPS
     if not abs(np.linalg.det(steps)) > 0:
         raise ValueError("its affine gives the voxels no volume")
     return Header.on_grid(Grid(size[2::-1], origin, np.array(steps[::-1])))
@@ -38,9 +42,12 @@ def read_header(path: Path) -> Header:
 
 def decode(path: Path) -> np.ndarray:
     """Return the stored slices, scaled."""
-    proxy: Any = nibabel.load(path, mmap=False).dataobj  # type: ignore[attr-defined]
-    stored = proxy.get_unscaled().T
-    return rescale(stored.reshape(-1, *stored.shape[-2:]), proxy.slope, proxy.inter)
+    with _open(path) as file:
+        header = _parse(file, check=False)
+        shape, offset = header.get_data_shape(), header.get_data_offset()
+        stored = array_from_file(shape, header.get_data_dtype(), file, offset, mmap=False).T
+    slope, intercept = header.get_slope_inter()
+    return rescale(stored.reshape(-1, *stored.shape[-2:]), slope or 1, intercept or 0)
 
 
 def write(path: Path, stored: np.ndarray, grid: Grid) -> None:
@@ -52,3 +59,16 @@ def write(path: Path, stored: np.ndarray, grid: Grid) -> None:
     image.set_qform(affine, "scanner")
     image.header.set_xyzt_units("mm")
     image.to_filename(path)
+
+
+def _open(path: Path) -> Any:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def _parse(file: Any, check: bool) -> Any:
+    """Read the header alone; `nibabel.load` takes longer than a nodule takes to measure."""
+    start = file.read(nibabel.Nifti2Header.sizeof_hdr)
+    for kind in nibabel.Nifti1Header, nibabel.Nifti2Header:
+        if kind.may_contain_header(start):
+            return kind(start[: kind.sizeof_hdr], check=check)
+    raise ValueError("it has no NIfTI header")
