@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -15,28 +17,35 @@ from featurelung.io.grid import Box, Grid
 SPLINE_REACH = 12
 
 
-def resample(values: np.ndarray, source: Grid, target: Grid, order: int = 1) -> np.ndarray:
+def resample(
+    values: np.ndarray, source: Grid, target: Grid, order: int = 1, is_mask: bool = False
+) -> np.ndarray:
     """Return a volume's values at another grid's voxels.
 
     `order` 0 takes the nearest voxel, and zero outside the volume. 1 (linear) and 3 (cubic
     spline) give float32, and continue the edge outwards.
+    For the zeros and ones of a mask, they give booleans: true from one half up.
     """
     margin = SPLINE_REACH * (order == 3)
     if margin:
         padded = np.pad(values, margin, mode="edge")
         values = ndimage.spline_filter(padded, output=np.float32)
-    turn = target.steps @ np.linalg.inv(source.steps)
-    travel = np.abs(turn) * [[np.ptp(target.places(axis))] for axis in range(3)]
-    if (travel - np.diag(travel.diagonal())).max() > 0.01:
-        return _resample_obliquely(values, source, target, order, margin)
-    start = (target.origin - source.origin) @ np.linalg.inv(source.steps)
-    indices = [start[axis] + turn[axis, axis] * target.places(axis) for axis in range(3)]
+    turn = (target.steps @ source.inverse).tolist()
+    if any(abs(turn[i][j]) * target.extent[i] > 0.01 for i, j in permutations(range(3), 2)):
+        turned = _resample_obliquely(values, source, target, order, margin)
+        return turned >= 0.5 if is_mask else turned
+    start = (target.origin - source.origin) @ source.inverse
+    indices = [start[axis] + turn[axis][axis] * target.places(axis) for axis in range(3)]
     indices[0] = source.slice_index(indices[0])
     indices = [_without_rounding_error(along) + margin for along in indices]
     if order == 0:
-        return _take_nearest(values, indices)
+        nearest = _take_nearest(values, indices)
+        return nearest.view(bool) if is_mask else nearest
     taps = [_taps(along, side, order) for along, side in zip(indices, values.shape, strict=True)]
-    return _interpolate(np.require(values, requirements=["C", "W"]), *taps[0], *taps[1], *taps[2])
+    result = np.empty(target.shape, bool if is_mask else np.float32)
+    values = np.require(values, requirements=["C", "W"])
+    _interpolate(values, *taps[0], *taps[1], *taps[2], is_mask, result)
+    return result
 
 
 def resample_mask(
@@ -55,26 +64,37 @@ def resample_mask(
     part = source.crop(box)
     reached = covering_box(target, part)
     if not is_empty(reached):
-        out[reached] |= resample(mask[box].view(np.uint8), part, target.crop(reached), order) >= 0.5
+        out[reached] |= resample(
+            mask[box].view(np.uint8), part, target.crop(reached), order, is_mask=True
+        )
     return out
 
 
-def covering_box(grid: Grid, other: Grid, margin: int = 0) -> Box:
-    """Return the box of a grid that holds another grid's voxels, and a margin."""
-    half_voxel = np.abs(other.steps @ np.linalg.inv(grid.steps)).sum(axis=0) / 2
-    places = (other.corners() - grid.origin) @ np.linalg.inv(grid.steps)
+def covering_box(grid: Grid, other: Grid) -> Box:
+    """Return the box of a grid that holds another grid's voxels."""
+    half_voxel = np.abs(other.steps @ grid.inverse).sum(axis=0) / 2
+    places = (other.corners() - grid.origin) @ grid.inverse
     ends = np.array([places.min(axis=0) - half_voxel, places.max(axis=0) + half_voxel])
     ends[:, 0] = grid.slice_index(ends[:, 0])
-    low, high = _without_rounding_error(ends)
-    starts = np.clip(np.ceil(low) - margin, 0, grid.shape).astype(int)
-    stops = np.clip(np.floor(high) + 1 + margin, 0, grid.shape).astype(int)
-    return tuple(map(slice, starts.tolist(), stops.tolist()))
+    lows, highs = _without_rounding_error(ends).tolist()
+    return tuple(
+        slice(min(max(math.ceil(low), 0), side), min(max(math.floor(high) + 1, 0), side))
+        for low, high, side in zip(lows, highs, grid.shape, strict=True)
+    )
 
 
 def _without_rounding_error(indices: np.ndarray) -> np.ndarray:
     """Keep a point halfway between two voxels exactly there, in whichever format it came."""
-    halves = np.round(2 * indices) / 2
-    return np.where(np.abs(indices - halves) < 1e-4, halves, indices)
+    flat = indices.flatten()
+    _snap_to_halves(flat)
+    return flat.reshape(indices.shape)
+
+
+@kernel
+def _snap_to_halves(indices: np.ndarray) -> None:
+    for place, index in enumerate(indices):
+        half = np.rint(2 * index) / 2
+        indices[place] = half if abs(index - half) < 1e-4 else index
 
 
 def _take_nearest(values: np.ndarray, indices: list[np.ndarray]) -> np.ndarray:
@@ -93,13 +113,22 @@ def _take_nearest(values: np.ndarray, indices: list[np.ndarray]) -> np.ndarray:
 
 def _taps(indices: np.ndarray, side: int, order: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the neighbours that each new voxel reads along one axis, and their weights."""
-    below = np.floor(indices)
-    neighbours = below[:, None] + (np.arange(2) if order == 1 else np.arange(-1, 3))
-    distance = np.abs(neighbours - indices[:, None])
-    weights = 1 - distance
-    if order == 3:
-        weights = ((2 - distance) ** 3 - 4 * np.maximum(weights, 0) ** 3) / 6
-    return np.clip(neighbours, 0, side - 1).astype(np.uint32), weights
+    shape = len(indices), order + 1
+    neighbours, weights = np.empty(shape, np.uint32), np.empty(shape)
+    _fill_taps(indices, side, neighbours, weights)
+    return neighbours, weights
+
+
+@kernel
+def _fill_taps(indices: np.ndarray, side: int, neighbours: np.ndarray, weights: np.ndarray) -> None:
+    n_taps = weights.shape[1]
+    for voxel, index in enumerate(indices):
+        for tap in range(n_taps):
+            neighbour = np.floor(index) + tap + 1 - n_taps // 2
+            linear = 1 - abs(neighbour - index)
+            cubic = ((1 + linear) ** 3 - 4 * max(linear, 0.0) ** 3) / 6
+            neighbours[voxel, tap] = min(max(neighbour, 0.0), side - 1.0)
+            weights[voxel, tap] = linear if n_taps == 2 else cubic
 
 
 @kernel
@@ -111,29 +140,47 @@ def _interpolate(
     row_weights: np.ndarray,
     columns: np.ndarray,
     column_weights: np.ndarray,
-) -> np.ndarray:
-    """Blend slices, then rows, then columns, with no more than one plane in between."""
-    _, height, width = values.shape
+    is_mask: bool,
+    result: np.ndarray,
+) -> None:
+    """Blend the rows and columns of each slice that is needed, once, and then the slices."""
     n_taps = slices.shape[1]
-    result = np.empty((len(slices), len(rows), len(columns)), np.float32)
-    plane, line = np.empty((height, width)), np.empty(width)
+    # The slices at hand, each in the slot that its number gives it.
+    planes = np.empty((len(rows), n_taps, len(columns)))
+    held, slots = np.empty(n_taps, np.uint32), np.empty(n_taps, np.uint32)
+    wide, line = np.empty(values.shape[2]), np.empty(len(columns))
+    for slot in range(n_taps):
+        held[slot] = len(values)
     for z in range(len(slices)):
         for tap in range(n_taps):
-            weight, source = slice_weights[z, tap], values[slices[z, tap]]
-            for y in range(height):
-                for x in range(width):
-                    plane[y, x] = (plane[y, x] if tap else 0.0) + weight * source[y, x]
+            slots[tap] = slot = slices[z, tap] % n_taps
+            if held[slot] != slices[z, tap]:
+                held[slot] = slices[z, tap]
+                for y in range(len(rows)):
+                    _blend_lines(values[held[slot]], rows[y], row_weights[y], wide)
+                    _blend_along(wide, columns, column_weights, planes[y, slot])
         for y in range(len(rows)):
-            for tap in range(n_taps):
-                weight, row = row_weights[y, tap], plane[rows[y, tap]]
-                for x in range(width):
-                    line[x] = (line[x] if tap else 0.0) + weight * row[x]
-            for x in range(len(columns)):
-                total = 0.0
-                for tap in range(n_taps):
-                    total += column_weights[x, tap] * line[columns[x, tap]]
-                result[z, y, x] = total
-    return result
+            _blend_lines(planes[y], slots, slice_weights[z], line)
+            for x in range(len(line)):
+                value = np.float32(line[x])
+                result[z, y, x] = np.float32(value >= 0.5) if is_mask else value
+
+
+@kernel
+def _blend_lines(lines: np.ndarray, taps: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    for tap in range(0, len(taps), 2):
+        first, second = lines[taps[tap]], lines[taps[tap + 1]]
+        a, b = weights[tap], weights[tap + 1]
+        for x in range(len(out)):
+            out[x] = (out[x] if tap else 0.0) + a * first[x] + b * second[x]
+
+
+@kernel
+def _blend_along(line: np.ndarray, taps: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    for tap in range(0, taps.shape[1], 2):
+        for x in range(len(out)):
+            total = (out[x] if tap else 0.0) + weights[x, tap] * line[taps[x, tap]]
+            out[x] = total + weights[x, tap + 1] * line[taps[x, tap + 1]]
 
 
 def _resample_obliquely(

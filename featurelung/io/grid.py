@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +14,7 @@ Box = tuple[slice, ...]
 
 # Headers round positions. This share of a voxel is rounding, and more is a real difference.
 _ROUNDING = 0.15
+_CORNERS = np.array(list(itertools.product((0.0, 1.0), repeat=3)))
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,8 @@ class Layout:
 
     def to_standard(self, stored: np.ndarray) -> np.ndarray:
         """Return slices from feet to head, front at the top, the patient's left at the right."""
-        return np.flip(stored.transpose(self.axes), self.flips)
+        turned = stored.transpose(self.axes)
+        return np.flip(turned, self.flips) if self.flips else turned
 
     def to_stored(self, standard: np.ndarray) -> np.ndarray:
         """Undo `to_standard`."""
@@ -74,11 +78,17 @@ class Grid:
         is_even = np.abs(places[:, 0] - np.arange(len(origins))).max() <= _ROUNDING
         return cls(shape, origins[0], steps, None if is_even else places[:, 0])
 
-    @property
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        """The matrix that turns a move in millimetres into steps."""
+        return np.linalg.inv(self.steps)
+
+    @cached_property
     def normal(self) -> np.ndarray:
         """The unit vector at a right angle to the slices, towards the later ones."""
-        normal = np.cross(self.steps[2], self.steps[1])
-        return normal / np.linalg.norm(normal) * np.sign(normal @ self.steps[0])
+        (a, b, c), (d, e, f) = self.steps[1:].tolist()
+        normal = np.array([e * c - f * b, f * a - d * c, d * b - e * a])
+        return normal / math.copysign(math.hypot(*normal), normal @ self.steps[0])
 
     @property
     def heights(self) -> np.ndarray:
@@ -86,11 +96,11 @@ class Grid:
         normal = self.normal
         return self.origin @ normal + self.places(0) * (self.steps[0] @ normal)
 
-    @property
+    @cached_property
     def spacing(self) -> tuple[float, float, float]:
         """Millimetres between slices (NaN if that varies), rows and columns."""
         gap = self.steps[0] @ self.normal if self.offsets is None else np.nan
-        down, across = np.linalg.norm(self.steps[1:], axis=1)
+        down, across = (math.hypot(*step) for step in self.steps[1:].tolist())
         # NIfTI stores single precision, and each format should give the same numbers.
         return float(f"{gap:.7g}"), float(f"{down:.7g}"), float(f"{across:.7g}")
 
@@ -98,12 +108,18 @@ class Grid:
     def drift(self) -> np.ndarray:
         """The rows and columns by which a tilted gantry shifts the last slice against the first."""
         upright = np.array([self.normal, *self.steps[1:]])
-        return (self.steps[0] @ np.linalg.inv(upright))[1:] * np.ptp(self.places(0))
+        return (self.steps[0] @ np.linalg.inv(upright))[1:] * self.extent[0]
 
     @property
     def is_regular(self) -> bool:
         """Whether the slices are evenly spaced and stand straight above each other."""
         return self.offsets is None and np.abs(self.drift).max() < 0.5
+
+    @property
+    def extent(self) -> tuple[float, ...]:
+        """How many steps lie between the first and the last voxel of each axis."""
+        depth, height, width = (side - 1.0 for side in self.shape)
+        return depth if self.offsets is None else self.offsets[-1], height, width
 
     def places(self, axis: int) -> np.ndarray:
         """Return the distance of each slice, row or column from the origin, in steps."""
@@ -114,21 +130,20 @@ class Grid:
     def slice_index(self, places: np.ndarray) -> np.ndarray:
         """Return the fractional slice numbers of distances in steps."""
         if self.offsets is None or len(self.offsets) == 1:
-            return places - self.places(0)[0]
+            return places
         beyond = places - np.clip(places, self.offsets[0], self.offsets[-1])
         inside = np.interp(places, self.offsets, np.arange(len(self.offsets)))
         return inside + beyond / np.diff(self.offsets).min()
 
     def indices(self, points: np.ndarray) -> np.ndarray:
         """Return the fractional (z, y, x) of points, which lie along the last axis."""
-        indices = (points - self.origin) @ np.linalg.inv(self.steps)
+        indices = (points - self.origin) @ self.inverse
         indices[..., 0] = self.slice_index(indices[..., 0])
         return indices
 
     def corners(self) -> np.ndarray:
         """Return the centres of the eight outermost voxels."""
-        ends = [self.places(axis)[[0, -1]] for axis in range(3)]
-        return self.origin + np.array(list(itertools.product(*ends))) @ self.steps
+        return self.origin + _CORNERS * self.extent @ self.steps
 
     def crop(self, box: Box) -> Grid:
         """Return the grid of a box of voxels."""
@@ -146,7 +161,7 @@ class Grid:
         shape = tuple(self.shape[axis] for axis in layout.axes)
         origin, steps, offsets = self.origin, self.steps[list(layout.axes)], self.offsets
         for axis in layout.flips:
-            last = self.places(layout.axes[axis])[-1]
+            last = self.extent[layout.axes[axis]]
             origin = origin + last * steps[axis]
             steps[axis] *= -1
             if axis == 0 and offsets is not None:
@@ -155,10 +170,12 @@ class Grid:
 
     def standard_layout(self) -> Layout:
         """Match each of the patient's axes with the stored axis that is nearest to it."""
-        cosines = (self.steps / np.linalg.norm(self.steps, axis=1, keepdims=True))[:, ::-1]
+        cosines = [
+            [length / math.hypot(*step) for length in step[::-1]] for step in self.steps.tolist()
+        ]
         axes = max(
             itertools.permutations(range(3)),
-            key=lambda order: np.abs(cosines[order, (0, 1, 2)]).sum(),
+            key=lambda order: sum(abs(cosines[old][new]) for new, old in enumerate(order)),
         )
         if 1 in self.shape and self.shape[axes[0]] != 1:
             # One coronal or sagittal picture has no axial view.
@@ -166,11 +183,11 @@ class Grid:
             return Layout((flat, *(axis for axis in range(3) if axis != flat)))
         if self.offsets is not None and axes[0] != 0:
             return Layout()
-        return Layout(axes, tuple(new for new, old in enumerate(axes) if cosines[old, new] < 0))
+        return Layout(axes, tuple(new for new, old in enumerate(axes) if cosines[old][new] < 0))
 
     def matches(self, other: Grid) -> bool:
         """Tell whether both grids have the same voxels in the same places."""
-        corners = np.array(list(itertools.product(*((0, side - 1) for side in self.shape))))
+        corners = _CORNERS * [side - 1 for side in self.shape]
         return self.shape == other.shape and bool(
             np.abs(self.indices(other.corners()) - corners).max() <= _ROUNDING
         )
