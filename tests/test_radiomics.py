@@ -70,6 +70,17 @@ def test_morphology_equals_the_whole_mesh(seed):
     assert {name: ours[name] for name in expected} == pytest.approx(expected, rel=1e-5, abs=1e-6)
 
 
+@pytest.mark.parametrize("name", [*AWKWARD, "a large ball"])
+def test_the_hull_equals_qhulls(name):
+    mask = AWKWARD.get(name, np.square(np.indices((61, 61, 61)) - 30.2).sum(axis=0) < 29**2)
+    ours = named(fl.MorphologyFeatures(features="shape"), mask * 1.0, mask, spacing=SPACING)
+    vertices = marching_cubes(np.pad(mask, 1), 0.5, method="lorensen")[0] * np.array(SPACING)
+    hull = ConvexHull(vertices)
+    assert ours["volume"] / ours["volume_density_convex_hull"] == pytest.approx(hull.volume)
+    assert ours["surface_area"] / ours["area_density_convex_hull"] == pytest.approx(hull.area)
+    assert ours["maximum_diameter"] == pytest.approx(distance.pdist(vertices[hull.vertices]).max())
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_peaks_equal_a_plain_convolution(seed, monkeypatch):
     monkeypatch.setattr(peaks, "_SLAB_VOXELS", 500)

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import fft
-from scipy.spatial import ConvexHull
-from scipy.spatial.distance import pdist
 from scipy.special import elliprg
 
 from featurelung._estimator import SEQUENCE, one_of, parameters
 from featurelung._jit import kernel
 from featurelung.features.base import Extractor
-from featurelung.features.mesh import hull_candidates, volume_and_area
+from featurelung.features.hull import convex_hull
+from featurelung.features.mesh import volume_and_area
 from featurelung.features.statistics import ratio
 from featurelung.image.arrays import box_within
 from featurelung.image.loaded import LoadedImage
@@ -153,10 +152,10 @@ def _extent(
     variances = np.linalg.eigvalsh(covariance * np.outer(spacing, spacing))[::-1]
     # What rounding leaves of a flat region's thickness must not become a denominator.
     a, b, c = (2 * math.sqrt(v) if v > 1e-9 * variances[0] else 0.0 for v in variances)
-    hull = ConvexHull(hull_candidates(*ends) * spacing)
+    hull = convex_hull(ends[0], ends[1], spacing)
     depth, height, width = mask.shape * spacing
     return centre, (
-        math.sqrt(pdist(hull.points[hull.vertices], "sqeuclidean").max()),
+        hull.diameter,
         *(2 * a, 2 * b, 2 * c),
         *((b / a, c / a) if a else (1.0, 1.0)),
         volume / (depth * height * width),
