@@ -68,6 +68,19 @@ def test_3d_features_do_not_depend_on_the_orientation(kind):
     np.testing.assert_allclose(measure(kind(), *turned), measure(kind(), field, mask), rtol=1e-9)
 
 
+def test_a_union_shares_zones_only_between_equal_settings():
+    field = ndimage.gaussian_filter(np.random.default_rng(0).random((6, 20, 25)), 1)
+    members = [
+        kind(None, n_levels=n_levels, aggregation=how, memory=False)
+        for kind in (fl.GLSZMFeatures, fl.GLDZMFeatures)
+        for n_levels in (4, 8)
+        for how in ("3d", "2.5d", "2d")
+    ]
+    union = fl.ExtractorUnion([(str(index), member) for index, member in enumerate(members)])
+    alone = np.hstack([member.fit_transform([field]) for member in members])
+    np.testing.assert_array_equal(union.fit_transform([field]), alone)
+
+
 def test_variants_have_columns_of_their_own():
     names = [
         fl.GLRLMFeatures(aggregation=how, merge_directions=merge).get_feature_names_out()[0]

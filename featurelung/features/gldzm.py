@@ -40,7 +40,7 @@ class GLDZMFeatures(TextureExtractor):
         return [name.replace("_zone_", "_distance_") for name in names[:8]] + names[8:]
 
     def _describe(self, block: Block, region: Region) -> np.ndarray:
-        zone_of, level_of = label_zones(block)
+        zone_of, level_of = label_zones(block, region)
         distances = region.cached(("distances", block.ndim), lambda: _distances(region, block.ndim))
         distance_of = np.full(len(level_of), 2**32 - 1, np.uint32)
         _lower_to_nearest(block.flat, distances[block.place].ravel(), zone_of, distance_of)
@@ -53,7 +53,7 @@ def _distances(region: Region, ndim: int) -> np.ndarray:
     whole = region.untrimmed
     distances = np.zeros([length + 2 for length in whole.mask.shape], np.uint16)
     distances[(slice(1, -1),) * distances.ndim] = whole.mask
-    strides = tuple(math.prod(distances.shape[distances.ndim - axis :]) for axis in range(ndim))
+    strides = tuple(math.prod(distances.shape[-axis:]) for axis in range(1, ndim))
     _count_steps_out(distances.ravel(), strides)
     inner = box_within(region.box, whole.box)
     return distances[tuple(slice(span.start, span.stop + 2) for span in inner)]
@@ -61,19 +61,23 @@ def _distances(region: Region, ndim: int) -> np.ndarray:
 
 @kernel
 def _count_steps_out(flat: np.ndarray, strides: Offsets) -> None:
-    """Turn a mask with an empty rim into city-block distances, in a pass each way."""
+    """Turn a mask with an empty rim into city-block distances: along x, then along each stride."""
+    steps = 0
     for place in range(len(flat)):
-        if flat[place]:
-            nearest = flat[np.uint64(place - 1)]
-            for stride in strides:
-                nearest = min(nearest, flat[np.uint64(place - stride)])
-            flat[place] = nearest + 1
+        flat[place] = steps = steps + 1 if flat[place] else 0
     for place in range(len(flat) - 1, 0, -1):
-        if flat[np.uint64(place)] > 1:
-            nearest = flat[np.uint64(place + 1)]
-            for stride in strides:
-                nearest = min(nearest, flat[np.uint64(place + stride)])
-            flat[np.uint64(place)] = min(flat[np.uint64(place)], nearest + 1)
+        flat[np.uint64(place)] = steps = min(steps + 1, flat[np.uint64(place)])
+    for stride in strides:
+        for start in range(stride, len(flat), stride):
+            _lower_to_next(flat[start : start + stride], flat[start - stride :])
+        for start in range(len(flat) - stride, 0, -stride):
+            _lower_to_next(flat[start - stride : start], flat[start:])
+
+
+@kernel
+def _lower_to_next(distances: np.ndarray, neighbours: np.ndarray) -> None:
+    for x in range(len(distances)):
+        distances[x] = min(distances[x], np.uint16(neighbours[x] + 1))
 
 
 @kernel

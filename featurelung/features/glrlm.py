@@ -10,6 +10,9 @@ from featurelung.features.matrices import size_feature_names, size_features
 from featurelung.features.texture import Block, DirectionalExtractor, Offsets
 from featurelung.image.region import Region
 
+# A row is padded to a multiple of this, so that no voxels are left over for a scalar loop.
+_LANES = 16
+
 
 @parameters
 class GLRLMFeatures(DirectionalExtractor):
@@ -44,30 +47,56 @@ def run_lengths(block: Block) -> np.ndarray:
     Each voxel is counted under the length that its run has reached so far, which needs no
     unpredictable branch. Runs of exactly k are those that reach k and not k + 1.
     """
-    offsets = block.offsets
-    recent = np.zeros((2 ** offsets[-1].bit_length(), len(offsets)), np.uint16)
-    reached = np.zeros((max(block.levels.shape), len(offsets), block.n_levels + 1), np.int64)
-    longest = _count_reached(block.flat, offsets, recent, reached)
+    width, n_directions = block.levels.shape[-1], len(block.offsets)
+    rows_back = tuple((offset + 1) // width for offset in block.offsets)
+    recent = np.zeros((2 ** rows_back[-1].bit_length(), n_directions, width + _LANES), np.uint16)
+    reached = np.zeros((max(block.levels.shape), n_directions, block.n_levels + 1), np.int64)
+    _count_reached(block.flat, width, block.offsets, rows_back, recent, reached)
+    longest = _longest(reached)
     return (reached[1 : longest + 1] - reached[2 : longest + 2]).transpose(1, 2, 0)[:, 1:]
 
 
 @kernel
 def _count_reached(
-    flat: np.ndarray, offsets: Offsets, recent: np.ndarray, reached: np.ndarray
-) -> int:
-    """Fill `reached`, and return the longest run. `recent` is a ring of the latest lengths."""
-    wrap = len(recent) - 1
-    for place in range(offsets[-1], len(flat)):
-        level = flat[np.uint64(place)]
-        if level:
-            slot = np.uint64(place & wrap)
-            for direction in range(len(offsets)):
-                before = place - offsets[direction]
-                goes_on = np.uint16(flat[np.uint64(before)] == level)
-                recent[slot, direction] = recent[np.uint64(before & wrap), direction] * goes_on + 1
-            # In one loop with the above, each load would wait for a count to be stored.
-            for direction in range(len(offsets)):
-                reached[recent[slot, direction], direction, level] += 1
+    flat: np.ndarray,
+    width: int,
+    offsets: Offsets,
+    rows_back: Offsets,
+    recent: np.ndarray,
+    reached: np.ndarray,
+) -> None:
+    """Fill `reached` row by row. `recent` is a ring of the lengths in the latest rows."""
+    wrap, one = len(recent) - 1, np.uint16(1)
+    for row in range(rows_back[-1], len(flat) // width):
+        start, stop = row * width, (row + 1) * width
+        while start < stop and not flat[np.uint64(start)]:
+            start += 1
+        if start == stop:
+            continue
+        while not flat[np.uint64(stop - 1)]:
+            stop -= 1
+        levels, column = flat[start:], start - row * width
+        lengths = recent[row & wrap, :, column:]
+        n_padded = min(stop - start + (start - stop) % _LANES, len(levels))
+        # The first direction runs along the row. Each of the others extends all its runs at once.
+        for direction in range(1, len(offsets)):
+            back, offset = rows_back[direction], offsets[direction]
+            before, new = flat[start - offset :], recent[row & wrap, direction, column:]
+            old = recent[(row - back) & wrap, direction, column + back * width - offset :]
+            for x in range(n_padded):
+                new[x] = np.uint16(old[x] * np.uint16(levels[x] == before[x])) + one
+        along = previous = np.uint16(0)
+        for x in range(stop - start):
+            level = levels[x]
+            along, previous = np.uint16(along * np.uint16(level == previous) + one), level
+            if level:
+                reached[along, 0, level] += 1
+                for direction in range(1, len(offsets)):
+                    reached[lengths[direction, x], direction, level] += 1
+
+
+@kernel
+def _longest(reached: np.ndarray) -> int:
     for length in range(2, len(reached)):
         n_runs = 0
         for count in reached[length].flat:

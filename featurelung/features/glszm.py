@@ -34,7 +34,7 @@ class GLSZMFeatures(TextureExtractor):
         return size_feature_names("small", "large", "zone", "size")
 
     def _describe(self, block: Block, region: Region) -> np.ndarray:
-        zone_of, level_of = label_zones(block)
+        zone_of, level_of = label_zones(block, region)
         size_of = np.zeros(len(level_of), np.uint32)
         _add_sizes(zone_of, size_of)
         return size_features(*count_zones(level_of, size_of, block.n_levels), len(zone_of))[:, :16]

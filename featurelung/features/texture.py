@@ -11,6 +11,7 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import lru_cache
+from types import EllipsisType
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ import numpy as np
 from featurelung._estimator import one_of, parameters
 from featurelung._jit import kernel
 from featurelung.features.levels import LevelExtractor
+from featurelung.image.bins import Bins
 from featurelung.image.region import Region
 
 Offsets = tuple[int, ...]
@@ -48,17 +50,21 @@ class Block(NamedTuple):
     ----------
     levels : array of uint16
         Levels from 1, with 0 outside the region and in a rim of one voxel.
-    n_levels : int
+    bins : Bins
     ndim : int
         How many of the last axes hold neighbours: 2 keeps the slices of a volume apart.
-    place : int or slice
+    place : int or Ellipsis
         Where `levels` lies in the whole region's array.
     """
 
     levels: np.ndarray
-    n_levels: int
+    bins: Bins
     ndim: int
-    place: int | slice
+    place: int | EllipsisType
+
+    @property
+    def n_levels(self) -> int:
+        return self.bins.n_levels
 
     @property
     def flat(self) -> np.ndarray:
@@ -130,13 +136,13 @@ class TextureExtractor(LevelExtractor):
 
     def _rows(self, region: Region) -> np.ndarray:
         bins = self._bins(region)
-        levels, n_levels = region.binned(bins), bins.n_levels
+        levels = region.binned(bins)
         if levels.ndim == 2 or self.aggregation != "2d":
             ndim = levels.ndim if self.aggregation == "3d" else 2
-            return self._describe(Block(levels, n_levels, ndim, slice(None)), region)
+            return self._describe(Block(levels, bins, ndim, ...), region)
         return np.concatenate(
             [
-                self._describe(Block(plane, n_levels, 2, z), region)
+                self._describe(Block(plane, bins, 2, z), region)
                 for z, plane in enumerate(levels)
                 if plane.any()
             ]

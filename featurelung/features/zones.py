@@ -7,13 +7,17 @@ from functools import lru_cache
 import numpy as np
 
 from featurelung._jit import kernel
-from featurelung.features.texture import Block, Offsets, steps
+from featurelung.features.texture import WINDOW, Block, Offsets, steps
+from featurelung.image.region import Region
 
 
-def label_zones(block: Block) -> tuple[np.ndarray, np.ndarray]:
+def label_zones(block: Block, region: Region) -> tuple[np.ndarray, np.ndarray]:
     """Return the zone of each voxel of the region, in the array's order, and each zone's level."""
     offsets = block.offsets
-    return _label(block.flat, offsets, 2 ** offsets[-1].bit_length(), *_joins(block.ndim))
+    return region.cached(
+        ("zones", block.bins, block.ndim, block.place),
+        lambda: _label(block.flat, offsets, 2 ** offsets[-1].bit_length(), *_joins(block.ndim)),
+    )
 
 
 @kernel
@@ -76,13 +80,14 @@ def _label(
         back[direction] = offsets[direction]
     wrap = len(recent) - 1
     n_labels = n_voxels = np.uint64(0)
-    for place in range(offsets[-1], len(flat)):
-        level = flat[np.uint64(place)]
-        if level:
-            alike = np.uint64(0)
-            for direction in range(len(offsets)):
-                is_alike = flat[np.uint64(place - offsets[direction])] == level
-                alike |= np.uint64(is_alike) << np.uint64(direction)
+    alikes = np.empty(WINDOW, np.uint16)
+    for start in range(offsets[-1], len(flat), WINDOW):
+        here = flat[start : start + WINDOW]
+        _mark_alike(flat, start, offsets, alikes[: len(here)])
+        for x in range(len(here)):
+            if not here[x]:
+                continue
+            place, level, alike = start + x, here[x], alikes[x]
             slot = np.uint64(place & wrap)
             recent[slot] = parent[n_labels] = n_labels
             level_of[n_labels] = level
@@ -106,6 +111,17 @@ def _label(
     for voxel in range(len(zone_of)):
         zone_of[voxel] = parent[zone_of[voxel]]
     return zone_of, level_of[:n_zones]
+
+
+@kernel
+def _mark_alike(flat: np.ndarray, start: int, offsets: Offsets, alikes: np.ndarray) -> None:
+    """For the voxels from `start` on, set a bit for each earlier neighbour of the same level."""
+    for x in range(np.uint64(len(alikes))):
+        level, bits = flat[np.uint64(start) + x], np.uint16(0)
+        for direction in range(len(offsets)):
+            is_alike = flat[np.uint64(start - offsets[direction]) + x] == level
+            bits = np.uint16(bits | is_alike << direction)
+        alikes[x] = bits
 
 
 @kernel
