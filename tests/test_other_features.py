@@ -6,10 +6,12 @@ from scipy import ndimage, spatial
 from skimage.draw import ellipse
 from skimage.filters import gabor_kernel
 from skimage.measure import perimeter_crofton
-from sklearn.pipeline import make_union
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.svm import SVC
 
 import featurelung as fl
 from featurelung.image.sources import ArraySource
+from featurelung.splitting.routing import fit_by_patient
 
 
 def oval(down, across):
@@ -137,3 +139,15 @@ for fit in (
 """
     printed = run_python("-c", WITHOUT_EXTRAS + script)
     assert (printed.count("featurelung[torch]"), printed.count("featurelung[hpelm]")) == (3, 1)
+
+
+def test_a_union_passes_the_patients_to_a_member_that_asks_for_them(phantoms):
+    class Asking(fl.IntensityFeatures):
+        def fit(self, X, y=None, groups=None):
+            self.groups_ = groups
+            return super().fit(X, y)
+
+    union = fl.ExtractorUnion([("asking", Asking(None)), ("shape", fl.ShapeFeatures(None))])
+    patients = np.asarray(phantoms.patients)
+    model = fit_by_patient(make_pipeline(union, SVC()), phantoms.images, phantoms.target, patients)
+    np.testing.assert_array_equal(model[0].named_transformers["asking"].groups_, patients)

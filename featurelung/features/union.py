@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.pipeline import FeatureUnion
+from sklearn.utils.metadata_routing import process_routing
 
 from featurelung._estimator import Estimator
 from featurelung.features.bank import SharedCrop, on_maps
@@ -67,16 +68,18 @@ class ExtractorUnion(Estimator, FeatureUnion):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit each extractor."""
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Fit each member. Metadata, such as `groups`, goes to those that request it."""
         images, units = as_images(X), None
-        for member in self._members():
+        members = self._members()
+        routed = process_routing(self, "fit", **params)
+        for name, member in members:
             if type(member).fit is Extractor.fit:
                 member._check_parameters()
                 units = units or common_units(images, type(member).__name__)
                 member._fit_like(units, images[0].ndim)
             else:
-                member.fit(images, y)
+                member.fit(images, y, **routed[name].fit)
         on_maps(self._extractors(), self.maps)
         return self
 
@@ -90,14 +93,14 @@ class ExtractorUnion(Estimator, FeatureUnion):
         blocks = iter(np.split(table, np.cumsum(widths, dtype=int), axis=1))
         parts = [
             next(blocks) if isinstance(member, Extractor) else member.transform(images)
-            for member in members
+            for _, member in members
         ]
         return np.hstack([*parts, next(blocks)])
 
-    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+    def fit_transform(self, X: Any, y: Any = None, **params: Any) -> np.ndarray:
         """Fit, then transform."""
         images = as_images(X)
-        return self.fit(images, y).transform(indexed_like(X, images))
+        return self.fit(images, y, **params).transform(indexed_like(X, images))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the extractors' own names; if two are equal, each after its name in the list."""
@@ -133,9 +136,11 @@ class ExtractorUnion(Estimator, FeatureUnion):
     def _extractors(self) -> list[tuple[str, Extractor]]:
         return [(name, step) for name, step in self.transformer_list if isinstance(step, Extractor)]
 
-    def _members(self) -> list[Any]:
-        kept = [step for _, step in self.transformer_list if step != "drop"]
-        if not kept or any(isinstance(s, ImageStep) or not hasattr(s, "transform") for s in kept):
+    def _members(self) -> list[tuple[str, Any]]:
+        kept = [(name, step) for name, step in self.transformer_list if step != "drop"]
+        if not kept or any(
+            isinstance(s, ImageStep) or not hasattr(s, "transform") for _, s in kept
+        ):
             raise ValueError(
                 "ExtractorUnion takes one or more extractors, or other transformers from images to"
                 " rows. Put filters and segmenters before it in the pipeline."
