@@ -105,19 +105,18 @@ class ELMClassifier(Classifier):
         self, X: np.ndarray, dtype: type[np.floating]
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield the hidden layer in blocks that stay in the processor's cache."""
-        weights, bias = (
-            (self.hidden_weights_ / 2).astype(dtype),
-            (self.hidden_bias_ / 2).astype(dtype),
-        )
+        weights, bias = -self.hidden_weights_.astype(dtype), self.hidden_bias_.astype(dtype)
         for start in range(0, len(X), _BLOCK):
             rows = slice(start, start + _BLOCK)
-            hidden = ((X[rows] - self.mean_) / self.scale_).astype(dtype, copy=False) @ weights
-            hidden += bias
-            # The sigmoid by way of tanh, which is vectorised and cannot overflow.
-            np.tanh(hidden, out=hidden)
+            scaled = X[rows] - self.mean_
+            scaled *= 1 / self.scale_
+            hidden = scaled.astype(dtype, copy=False) @ weights
+            hidden -= bias
+            # SciPy's expit is not vectorised. An overflow gives the right limit, 0.
+            with np.errstate(over="ignore"):
+                np.exp(hidden, out=hidden)
             hidden += 1
-            hidden *= 0.5
-            yield rows, hidden
+            yield rows, np.divide(1, hidden, out=hidden)
 
     def _solve(self, X: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
         n_units = len(self.hidden_bias_)
