@@ -47,6 +47,12 @@ def race(ours, peer, budget=3.0):
     return results, best
 
 
+def require(is_met, text):
+    if not is_met:
+        raise SystemExit(f"The answers disagree: {text}")
+    return text
+
+
 def markdown(rows):
     """Return a list of dicts as a Markdown table."""
     lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]

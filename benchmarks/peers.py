@@ -38,6 +38,32 @@ def pictologics_textures(pixels, mask):
     )
 
 
+def pictologics_pipeline(spacing, response, mask_interpolation="nearest"):
+    """Return a function from pairs of a scan and its mask to all features, with 32 bins."""
+    from pictologics import RadiomicsPipeline
+
+    families = ["intensity", "histogram", "ivh", "texture"] + ([] if response else ["morphology"])
+    resampling = {"round_intensities": True, "mask_interpolation": mask_interpolation}
+    steps = {
+        "resample": spacing and {"new_spacing": (spacing,) * 3, **resampling},
+        "filter": response and {"boundary": "mirror", **response},
+        "discretise": {"method": "FBN", "n_bins": 32},
+        "extract_features": {"families": families},
+    }
+    pipeline = RadiomicsPipeline().add_config(
+        "all", [{"step": name, "params": given} for name, given in steps.items() if given]
+    )
+    return lambda pairs: [pipeline.run(*pair, config_names=["all"])["all"] for pair in pairs]
+
+
+def pictologics_images(scan, region):
+    """Return a scan and its mask as Pictologics holds them: (x, y, z), the voxels in float64."""
+    from pictologics import Image
+
+    arrays = scan.pixels.T.astype(float, order="C"), scan.masks[region].T.astype("u1", order="C")
+    return [Image(array, scan.spacing[::-1], (0.0, 0.0, 0.0)) for array in arrays]
+
+
 def nyxus_textures(pixels, mask):
     from nyxus import Nyxus
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# The libraries read these when they load, so each half gets a process of its own.
+# The libraries read these when they load, so each part gets a process of its own.
 ONE_CORE = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
 )
@@ -13,7 +13,8 @@ ONE_CORE = dict.fromkeys(
 LAZY = {"PICTOLOGICS_DISABLE_WARMUP": "1"}
 
 if __name__ == "__main__":
-    for script, environment in (("stages.py", ONE_CORE | LAZY), ("scale.py", {})):
+    scripts = {"stages.py": ONE_CORE | LAZY, "regions.py": ONE_CORE | LAZY, "scale.py": {}}
+    for script, environment in scripts.items():
         subprocess.run(
             [sys.executable, Path(__file__).with_name(script)],
             env=os.environ | environment,

@@ -8,7 +8,7 @@ from functools import partial
 import cv2
 import numpy as np
 import peers
-from harness import data_folder, markdown, publish, race, real_slices
+from harness import data_folder, markdown, publish, race, real_slices, require
 from scipy import signal
 from skimage import io
 from sklearn.datasets import make_classification
@@ -40,12 +40,6 @@ class ImageStage:
 
 def pixels_after(step):
     return lambda images: [image.pixels for image in step.fit_transform(images)]
-
-
-def require(is_met, text):
-    if not is_met:
-        raise SystemExit(f"The answers disagree: {text}")
-    return text
 
 
 def within(ours, theirs, tolerance):
