@@ -2,12 +2,15 @@
 
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import cycle
 from multiprocessing import get_context
 from pathlib import Path
 from unittest.mock import patch
@@ -20,6 +23,12 @@ from sklearn.model_selection import GridSearchCV
 
 import featurelung as fl
 from featurelung.io import files
+
+FIRST_EXTRACTION = """
+import featurelung as fl
+scans = fl.make_phantoms(1, 12, size=96, sample="scan", random_state=0).images
+fl.recipes.radiomics("nodule")[:3].fit_transform(scans)
+"""
 
 
 def in_new_process(function, *arguments):
@@ -88,6 +97,48 @@ def many_files():
         f"{many:.0f} s against {few:.1f} s: {many / few:.1f}x",
         "10x",
     )
+
+
+def radiomics(region, n_jobs=None):
+    return fl.recipes.radiomics(region, n_jobs=n_jobs, memory=False)[:3]
+
+
+def measure_nodules(count):
+    """Copy the first 200 nodules over and over, so that no header is cached, and measure them."""
+    real = sorted((data_folder() / "lung-ct-nodules/images").iterdir())[:200]
+    with tempfile.TemporaryDirectory() as folder:
+        images = []
+        for index, path in zip(range(count), cycle(real)):
+            scan, mask = (
+                shutil.copy(path.parents[1] / kind / path.name, f"{folder}/{kind}{index}.nii.gz")
+                for kind in ("images", "nodule")
+            )
+            images.append(fl.LungImage(scan, annotations={"nodule": mask}, units="hu"))
+        radiomics("nodule").fit_transform(images[:2])
+        elapsed = seconds(radiomics("nodule").fit_transform, images)
+    return elapsed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def many_scans():
+    (few, low), (many, high) = (in_new_process(measure_nodules, count) for count in (200, 2_000))
+    yield (
+        "2,000 nodules through `recipes.radiomics`, against 200",
+        f"{many:.1f} s against {few:.2f} s: {many / few:.1f}x; {high:.2f} GB against {low:.2f} GB",
+        "10x, in flat memory",
+    )
+
+
+def two_jobs_on_scans():
+    lungs = fl.load_dataset(data_folder() / "lung-ct-lctsc", sample="scan").images
+    nodules = fl.load_dataset(data_folder() / "lung-ct-nodules", sample="scan").images
+    for name, region, images in (
+        ("the lungs of six scans", "lung", lungs[:6]),
+        ("the lungs of one", "lung", lungs[:1]),
+        ("200 nodules", "nodule", nodules[:200]),
+    ):
+        one, two = (partial(radiomics(region, n).fit_transform, images) for n in (1, 2))
+        _, (serial, parallel) = race(one, two, 5)
+        yield f"The same for the radiomics of {name}", f"{serial / parallel:.2f}x", "1.7x"
 
 
 def read_and_measure(path):
@@ -198,13 +249,25 @@ def start_up():
         f"{min(later):.1f} s",
         "under 3 s",
     )
+    with tempfile.TemporaryDirectory() as folder:
+        first = run("-c", FIRST_EXTRACTION, NUMBA_CACHE_DIR=folder)
+    yield "The first 3D extraction, compilation included", f"{first:.1f} s", "under 20 s"
 
 
 if __name__ == "__main__":
-    # A child inherits its parent's peak memory, so many_files runs before PyTorch is loaded.
+    # A child inherits its parent's peak memory, so the first two run before PyTorch is loaded.
     parts = [
         part
-        for part in (many_files, deeplab, volumes, two_jobs, search, start_up)
+        for part in (
+            many_files,
+            many_scans,
+            deeplab,
+            volumes,
+            two_jobs,
+            two_jobs_on_scans,
+            search,
+            start_up,
+        )
         if part.__name__ in sys.argv or len(sys.argv) == 1
     ]
     table = markdown(
