@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import cycle
@@ -138,7 +138,7 @@ def two_jobs_on_scans():
     ):
         one, two = (partial(radiomics(region, n).fit_transform, images) for n in (1, 2))
         _, (serial, parallel) = race(one, two, 5)
-        yield f"The same for the radiomics of {name}", f"{serial / parallel:.2f}x", "1.7x"
+        yield f"`n_jobs=2` against `n_jobs=1`, {name}", f"{serial / parallel:.2f}x", "1.7x"
 
 
 def read_and_measure(path):
@@ -209,16 +209,17 @@ def search():
     )
 
 
-def start_up():
-    def run(*arguments, **environment):
-        return seconds(
-            subprocess.run,
-            [sys.executable, *arguments],
-            check=True,
-            capture_output=True,
-            env=os.environ | environment,
-        )
+def run(*arguments, **environment):
+    return seconds(
+        subprocess.run,
+        [sys.executable, *arguments],
+        check=True,
+        capture_output=True,
+        env=os.environ | environment,
+    )
 
+
+def start_up():
     yield (
         "`import featurelung`",
         f"{min(run('-c', 'import featurelung') for _ in range(3)):.2f} s",
@@ -249,35 +250,37 @@ def start_up():
         f"{min(later):.1f} s",
         "under 3 s",
     )
+
+
+def first_extraction():
     with tempfile.TemporaryDirectory() as folder:
         first = run("-c", FIRST_EXTRACTION, NUMBA_CACHE_DIR=folder)
     yield "The first 3D extraction, compilation included", f"{first:.1f} s", "under 20 s"
 
 
+# Each part, and its table. A child inherits its parent's peak memory, so the two that measure it
+# run before PyTorch or a scan is loaded.
+PARTS = {
+    many_files: "scale",
+    many_scans: "scans",
+    deeplab: "scale",
+    volumes: "scale",
+    two_jobs: "scale",
+    search: "scale",
+    start_up: "scale",
+    two_jobs_on_scans: "scans",
+    first_extraction: "scans",
+}
+
 if __name__ == "__main__":
-    # A child inherits its parent's peak memory, so the first two run before PyTorch is loaded.
-    parts = [
-        part
-        for part in (
-            many_files,
-            many_scans,
-            deeplab,
-            volumes,
-            two_jobs,
-            two_jobs_on_scans,
-            search,
-            start_up,
-        )
-        if part.__name__ in sys.argv or len(sys.argv) == 1
-    ]
-    table = markdown(
-        [
-            dict(zip(("Measure", "Result", "Target"), row, strict=True))
-            for part in parts
-            for row in part()
-        ]
-    )
-    if len(sys.argv) == 1:
-        publish("docs/performance.md", "scale", table)
-    else:
-        print(table)
+    # With parts as arguments, only those run, and no page is written.
+    chosen, tables = sys.argv[1:], defaultdict(list)
+    for part, name in PARTS.items():
+        if part.__name__ in chosen or not chosen:
+            for row in part():
+                tables[name].append(dict(zip(("Measure", "Result", "Target"), row, strict=True)))
+    for name, rows in tables.items():
+        if chosen:
+            print(markdown(rows))
+        else:
+            publish("docs/performance.md", name, markdown(rows))

@@ -2,6 +2,7 @@
 
 import pickle
 
+import joblib
 import numpy as np
 import pytest
 from helpers import apply, measure, named
@@ -240,3 +241,14 @@ def test_the_recipe_keeps_regions_thinner_than_its_voxels():
         for mask in AWKWARD.values()
     ]
     assert np.isfinite(fl.recipes.radiomics("nodule")[:4].fit_transform(images)).all()
+
+
+def test_scans_give_the_same_rows_on_a_cluster(scans):
+    distributed = pytest.importorskip("distributed")
+    features = fl.recipes.radiomics("nodule", memory=False)[:3]
+    expected = features.fit_transform(scans.images)
+    cluster = distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster, distributed.Client(cluster), joblib.parallel_config("dask", n_jobs=-1):
+        np.testing.assert_array_equal(features.transform(scans.images), expected)

@@ -91,7 +91,7 @@ class LoadedImage:
         """(height, width), or for a scan (slices, height, width)."""
         return self.given.source.shape
 
-    @once
+    @property
     def ndim(self) -> int:
         """2 for a slice or an X-ray, and 3 for a scan."""
         return len(self.shape)
