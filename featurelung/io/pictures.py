@@ -14,11 +14,12 @@ from featurelung.io.grid import Layout
 from featurelung.io.header import Header
 from featurelung.io.values import to_grey
 
+_PNG, _JPEG, _GIF = b"\x89P", b"\xff\xd8", b"GI"
 # Pillow's own size guard, in Image.open, would speak before ours.
 _OPENERS: dict[bytes, Callable[[Path], Image.Image]] = {
-    b"\x89P": PngImagePlugin.PngImageFile,
-    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
-    b"GI": GifImagePlugin.GifImageFile,
+    _PNG: PngImagePlugin.PngImageFile,
+    _JPEG: JpegImagePlugin.JpegImageFile,
+    _GIF: GifImagePlugin.GifImageFile,
 }
 _EXIF_FLIPS = {2: (2,), 3: (1, 2), 4: (1,), 5: (), 6: (2,), 7: (1, 2), 8: (1,)}
 
@@ -48,12 +49,13 @@ def decode(path: Path) -> np.ndarray:
 
 def decode_channels(path: Path) -> np.ndarray:
     """Return (1, height, width, channels): grey, RGB or RGBA."""
-    with _open(path) as image:
-        # Pillow refuses a truncated JPEG, which OpenCV fills with grey, but lacks 16-bit colour.
-        if image.format in ("JPEG", "GIF"):
+    content = path.read_bytes()
+    # Pillow refuses a truncated JPEG, which OpenCV fills with grey, but lacks 16-bit colour.
+    if content.startswith((_JPEG, _GIF)):
+        with _open(path) as image:
             decoded = image if image.mode == "L" else image.convert("RGBA")
             return np.atleast_3d(np.asarray(decoded))[None]
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise ValueError("its pixels do not decode")
     pixels = np.atleast_3d(pixels)[None]
