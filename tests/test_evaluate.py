@@ -306,6 +306,13 @@ def test_steps_inside_a_union_are_audited(cohort):
     assert warned(fl.evaluate(model, cohort, audit=False, **QUICK)) == {"annotations"}
 
 
+def test_a_selector_inside_our_union_gets_the_patients(cohort, groups_seen):
+    member = make_pipeline(fl.IntensityFeatures(None), fl.GeneticSelector(n_generations=0))
+    model = make_pipeline(fl.ExtractorUnion([("selected", member)]), SVC())
+    fl.evaluate(model, cohort, cv=2, audit=False, n_resamples=0)
+    assert [len(set(groups)) for groups in groups_seen] == [12, 12]
+
+
 def test_a_search_that_swaps_steps(cohort, groups_seen):
     selector = fl.GeneticSelector(n_generations=0)
     search = GridSearchCV(
