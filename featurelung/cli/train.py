@@ -131,8 +131,6 @@ def _require_labels(work: Worklist, data: Path, label: str) -> None:
 
 def _score_usable(work: Worklist, label: str, score: Callable[..., Evaluation]) -> Evaluation:
     """Score the rows that suit the pipeline."""
-    if n_lung_free := len(work.rows(NO_LUNG)):
-        say(f"{n_lung_free} slices without lung were left out.")
     if n_empty := len(work.rows(EMPTY_REGION)):
         say(f"Left out {n_empty} image(s) whose region is empty.")
     groups = None if "patient" in work.cells else "similar"
