@@ -155,7 +155,7 @@ def _frame_width(contrast: np.ndarray) -> int:
 
 def _has_text(contrast: np.ndarray, picture: Box) -> bool:
     is_strong = contrast > 0.7 * contrast.max()
-    return np.count_nonzero(is_strong) > np.count_nonzero(is_strong[picture])
+    return bool(np.count_nonzero(is_strong) > np.count_nonzero(is_strong[picture]))
 
 
 def _faint_square(contrast: np.ndarray, tolerance: float) -> Box | None:
