@@ -110,7 +110,8 @@ import os, signal, threading
 import featurelung as fl
 from featurelung.execution.parallel import map_images
 signal.signal(signal.SIGINT, signal.default_int_handler)
-images = fl.DeepLabSegmenter(memory=False).transform(fl.make_phantoms(2, 1).images * 200)
+pixels = fl.make_phantoms(1, 1).images[0].pixels
+images = fl.DeepLabSegmenter().transform([pixels + 0.01 * number for number in range(300)])
 map_images(lambda image: image.masks, images[:2], n_jobs=2)
 threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
 map_images(lambda image: image.masks, images, n_jobs=2)
