@@ -10,7 +10,7 @@ from featurelung import _estimator
 from featurelung._estimator import FORMAT_VERSION, restore
 
 SAVED = ROOT / "tests" / "saved"
-FORMATS = range(1, FORMAT_VERSION)
+FORMATS = range(1, FORMAT_VERSION + 1)
 
 
 @pytest.mark.parametrize("version", FORMATS)
@@ -33,6 +33,13 @@ def test_recipes_of_every_format_give_their_old_answers(version):
         np.testing.assert_allclose(
             score(saved["images"]), saved["scores"][name], atol=0.02, err_msg=name
         )
+
+
+@pytest.mark.parametrize("version", FORMATS[1:])
+def test_models_of_scans_give_their_old_answers(version):
+    model, scans, expected = joblib.load(SAVED / f"format{version}.joblib")["scan model"]
+    images = [fl.LungImage(**arguments) for arguments in scans]
+    np.testing.assert_allclose(model.predict_proba(images), expected, atol=0.02)
 
 
 def test_a_newer_format_is_refused():

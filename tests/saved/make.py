@@ -9,10 +9,12 @@ import featurelung as fl
 from featurelung._estimator import FORMAT_VERSION
 
 data = fl.make_phantoms(8, 2, size=96, random_state=0)
+too_wide = ("Deep", "MLDN")
+not_for_slices = ("Covariate", "Morphology", "Volume")
 light = [
     name
     for name in fl.__all__
-    if name.endswith("Features") and name not in ("DeepFeatures", "MLDNFeatures")
+    if name.endswith("Features") and not name.startswith(too_wide + not_for_slices)
 ]
 tiny = {"width": 0.05, "epochs": 2, "random_state": 0}
 models = {
@@ -44,7 +46,45 @@ models = {
         fl.MLDNFeatures(None, grid=1), fl.HybridSqueezeNetClassifier(**tiny)
     ).fit(data.images, data.target),
 }
+models["pooled"] = fl.SlicePooler(fl.recipes.texture()).fit(data.images, data.target)
 images = [image.pixels for image in data.images[1:4]]
 probabilities = {name: model.predict_proba(images) for name, model in models.items()}
-saved = {"models": models, "images": images, "probabilities": probabilities}
+
+scans = fl.make_phantoms(12, 8, sample="scan", size=48, random_state=0)
+bank = fl.ExtractorUnion(
+    [("shape", fl.MorphologyFeatures("nodule")), ("zones", fl.GLDZMFeatures("nodule"))],
+    maps=[fl.LoGFilter(8), fl.WaveletResponse()],
+)
+members = {
+    "image": fl.ComBat(bank),
+    "ring": fl.VolumeFeatures("nodule_ring"),
+    "side": fl.DensitometryFeatures("left_lung"),
+    "clinic": fl.CovariateFeatures(["age", "sex"]),
+}
+scan_model = make_pipeline(
+    fl.AnnotatedMask("lung"),
+    fl.AnnotatedMask("nodule"),
+    fl.LungSides(),
+    fl.Resampler(spacing=8, interpolation="cubic"),
+    fl.GrowMask("nodule", 10, ring=True),
+    fl.ResegmentMask("nodule", (-1000, 400)),
+    fl.ExtractorUnion(list(members.items())),
+    fl.ELMClassifier(20, random_state=0),
+).fit(scans.images, scans.target)
+# As the arguments of LungImage, since records are no part of a saved model.
+new_scans = [
+    {
+        "source": scan.pixels,
+        "annotations": dict(scan.annotations),
+        "spacing": scan.spacing,
+        "metadata": dict(scan.metadata),
+    }
+    for scan in scans.images[:2]
+]
+saved = {
+    "models": models,
+    "images": images,
+    "probabilities": probabilities,
+    "scan model": (scan_model, new_scans, scan_model.predict_proba(scans.images[:2])),
+}
 joblib.dump(saved, Path(__file__).with_name(f"format{FORMAT_VERSION}.joblib"), compress=9)

@@ -1,4 +1,4 @@
-"""Save the recipes and network segmenters in the current format. Run it once for each format.
+"""Save the recipes and a network segmenter in the current format. Run it once for each format.
 
 Thresholds stand in for the shipped DeepLab, SegNet and U-Net, whose weights would fill megabytes.
 """
@@ -48,6 +48,7 @@ def trained(data, pictures, modality):
             write_png(folder / file, picture)
         data.frame.assign(image=files).to_csv(folder / "manifest.csv", index=False)
         arguments = ["train", name, "--out", name, "--splits", "1", "--modality", modality]
+        arguments += ["--any-image"]
         assert CliRunner().invoke(app, arguments).exit_code == 0
         return joblib.load(folder / "model.joblib")
 
@@ -65,7 +66,6 @@ with mock.patch.object(network, "shipped", threshold_network):
     models["amin2021"] = fl.recipes.amin2021("svm").set_params(select__n_generations=2)
     models["amin2021"].fit(pictures, data.target, select__groups=data.patients)
     models["segnet"] = fitted_after(fl.SegNetSegmenter())
-models["three stages"] = fitted_after(fl.ThreeStageLungMask())
 images = [
     np.rint(image.pixels).astype(np.uint8)
     for image in fl.IntensityWindow().transform(
