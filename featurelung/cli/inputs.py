@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -28,7 +27,6 @@ from featurelung.models.resources import set_resources
 from featurelung.segmentation.annotated import AnnotatedMask
 
 _MANIFESTS = (".csv", ".xlsx")
-_LINE = re.compile(r"\(line (\d+) of [^/]+\)$")
 _Cells = dict[Any, Any]
 
 
@@ -46,8 +44,7 @@ class _Reading:
         table = cache(lambda: read_manifest(next(filter(Path.is_file, manifests))))
 
         def fail(error: ImageError) -> None:
-            line = _LINE.search(error.cause)
-            self.fail(error, table().loc[int(line[1])].to_dict() if line else {})
+            self.fail(error, table().loc[error.line].to_dict() if error.line else {})
 
         data = load_dataset(path, on_error=fail, **options)
         self.rows += zip(data.images, data.frame.to_dict("records"), strict=True)

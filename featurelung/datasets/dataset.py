@@ -175,16 +175,17 @@ def _manifest_samples(
         check_split(path, split, set(table.get("split", ())))
         table = table[table["split"] == split]
     for line, cells in table.to_dict("index").items():
-        with _located(f"line {line} of {path.name}", on_error):
+        with _reported(on_error, line, path.name):
             yield from _row_samples(path.parent, cells, takes_scans, on_error)
 
 
 @contextmanager
-def _located(place: str | None, on_error: OnError | None) -> Iterator[None]:
+def _reported(on_error: OnError | None, line: int = 0, manifest: str = "") -> Iterator[None]:
     try:
         yield
     except ImageError as error:
-        error.cause += f" ({place})" if place else ""
+        if line:
+            error.line, error.cause = line, f"{error.cause} (line {line} of {manifest})"
         if on_error is None:
             raise
         on_error(error)
@@ -193,7 +194,7 @@ def _located(place: str | None, on_error: OnError | None) -> Iterator[None]:
 def _whole(samples: list[Sample], on_error: OnError | None) -> Iterator[Sample]:
     """Leave out the series that may lack a slice."""
     for sample in samples:
-        with _located(None, on_error):
+        with _reported(on_error):
             sample.source.open()
             yield sample
 

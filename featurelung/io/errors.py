@@ -18,6 +18,11 @@ class ImageError(ValueError):
     step : str, optional
         The class of the step that was at work.
 
+    Attributes
+    ----------
+    line : int, optional
+        The line of the manifest that names the file.
+
     Examples
     --------
     >>> import featurelung as fl
@@ -27,6 +32,8 @@ class ImageError(ValueError):
     ...     print(error.cause)
     there is no such file. Check the path
     """
+
+    line: int | None = None
 
     def __init__(self, image: str, cause: str, step: str | None = None) -> None:
         super().__init__(image, cause, step)
