@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import TransformerMixin, clone
-from sklearn.utils._param_validation import HasMethods
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import SEQUENCE, parameters
 from featurelung.features.covariates import CovariateFeatures, metadata_column
+from featurelung.features.wrapper import ExtractorWrapper
 from featurelung.image.record import LungImage, as_images
-from featurelung.image.steps import ImageEstimator
 from featurelung.io.errors import ImageError
 
 # The authors' stopping rule, which their published values depend on.
@@ -22,7 +19,7 @@ _CONVERGED, _MOST_ROUNDS = 1e-4, 1000
 
 
 @parameters
-class ComBat(TransformerMixin, ImageEstimator):
+class ComBat(ExtractorWrapper):
     """Remove each batch's shift and scale from an extractor's features.
 
     The model is feature = mean + covariates' effects + batch's shift + batch's scale * noise. Each
@@ -32,8 +29,6 @@ class ComBat(TransformerMixin, ImageEstimator):
 
     Parameters
     ----------
-    extractor : transformer
-        An extractor or a union of them.
     batch : str
         The column of `metadata` that names the site, scanner or kernel.
     keep : sequence of str
@@ -61,7 +56,6 @@ class ComBat(TransformerMixin, ImageEstimator):
     (2, 3)
     """
 
-    extractor: Any = field(kw_only=False)
     batch: str = "site"
     keep: Sequence[str] = ()
     reference: str | None = None
@@ -69,7 +63,6 @@ class ComBat(TransformerMixin, ImageEstimator):
     mean_only: bool = False
 
     _parameter_constraints = {
-        "extractor": [HasMethods(["fit", "transform"])],
         "batch": [str],
         "keep": SEQUENCE,
         "reference": "no_validation",
@@ -77,19 +70,13 @@ class ComBat(TransformerMixin, ImageEstimator):
         "mean_only": ["boolean"],
     }
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Measure the images, and learn each batch's shift and scale."""
-        self.fit_transform(X, y)
-        return self
-
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit and transform, measuring each image once."""
         self._check_parameters()
         images = as_images(X)
         batches = self._batches(images)
-        self.extractor_ = clone(self.extractor)
         self.covariates_ = CovariateFeatures(self.keep).fit(images)
-        rows = np.asarray(self.extractor_.fit_transform(images, y), dtype=float)
+        rows = self._fit_rows(images, y)
         covariates = self._covariates(images)
         is_whole = np.isfinite(rows).all(axis=1)
         self._fit_model(rows[is_whole], covariates[is_whole], batches[is_whole])
@@ -128,13 +115,6 @@ class ComBat(TransformerMixin, ImageEstimator):
                     " Call its adapt method on unlabelled images from there first",
                 )
         return self._harmonised(self._rows(images), self._covariates(images), batches)
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Return the extractor's column names."""
-        return getattr(self, "extractor_", self.extractor).get_feature_names_out()
-
-    def _rows(self, images: list[LungImage]) -> np.ndarray:
-        return np.asarray(self.extractor_.transform(images), dtype=float)
 
     def _batches(self, images: list[LungImage]) -> np.ndarray:
         return np.array(metadata_column(images, self.batch, is_required=True), dtype=str)

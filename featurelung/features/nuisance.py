@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.linalg import orth
-from sklearn.base import TransformerMixin, clone
-from sklearn.utils._param_validation import HasMethods
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import SEQUENCE, parameters, real
-from featurelung.image.record import LungImage, as_images
-from featurelung.image.steps import ImageEstimator
+from featurelung.features.wrapper import ExtractorWrapper
+from featurelung.image.record import as_images
 
 # A mean shift is well known from this many images.
 _MOST_COPIES = 100
 
 
 @parameters
-class NuisanceProjection(TransformerMixin, ImageEstimator):
+class NuisanceProjection(ExtractorWrapper):
     """Standardise an extractor's features, and remove what some changes of the image do to them.
 
     Machines sharpen, smooth and add noise, each in its own measure. `fit` applies each change to
@@ -32,8 +30,6 @@ class NuisanceProjection(TransformerMixin, ImageEstimator):
 
     Parameters
     ----------
-    extractor : transformer
-        An extractor or a union of them.
     changes : list of image steps
         Such as `[UnsharpMask(4), GaussianFilter(1)]`.
     shrinkage : float
@@ -56,27 +52,19 @@ class NuisanceProjection(TransformerMixin, ImageEstimator):
     True
     """
 
-    extractor: Any = field(kw_only=False)
     changes: Sequence[Any] = field(kw_only=False)
     shrinkage: float = 0.0
 
     _parameter_constraints = {
-        "extractor": [HasMethods(["fit", "transform"])],
         "changes": SEQUENCE,
         "shrinkage": [real(0)],
     }
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Measure the images and their changed copies."""
-        self.fit_transform(X, y)
-        return self
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit and transform, measuring each image once."""
         self._check_parameters()
         images = as_images(X)
-        self.extractor_ = clone(self.extractor)
-        rows = np.asarray(self.extractor_.fit_transform(images, y), dtype=float)
+        rows = self._fit_rows(images, y)
         self.mean_, deviation = np.nanmean(rows, axis=0), np.nanstd(rows, axis=0)
         scale = deviation + self.shrinkage * deviation.mean()
         self.scale_ = np.where(scale > 1e-12 * np.abs(self.mean_), scale, 1.0)
@@ -93,13 +81,6 @@ class NuisanceProjection(TransformerMixin, ImageEstimator):
         """Return the standardised rows, without their components along `directions_`."""
         check_is_fitted(self)
         return self._project(self._rows(as_images(X)))
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Return the extractor's column names."""
-        return getattr(self, "extractor_", self.extractor).get_feature_names_out()
-
-    def _rows(self, images: list[LungImage]) -> np.ndarray:
-        return np.asarray(self.extractor_.transform(images), dtype=float)
 
     def _project(self, rows: np.ndarray) -> np.ndarray:
         scores = (rows - self.mean_) / self.scale_
