@@ -29,7 +29,7 @@ COMPARED = {
 
 @dataclass
 class Work:
-    """`files` are pairs of a scan and its mask. `maps` are ours and the peer's settings."""
+    """`files` are pairs of a scan and its mask. `peer_response` is the peer's `response`."""
 
     name: str
     files: list
@@ -37,6 +37,7 @@ class Work:
     is_from_files: bool = False
     response: object = None
     peer_response: dict | None = None
+    tolerance: float = 1e-4
 
 
 def works():
@@ -60,6 +61,7 @@ def works():
             False,
             fl.LoGFilter(1.5),
             {"type": "log", "sigma_mm": 1.5},
+            tolerance=1e-2,  # The peer's kernel does not quite sum to zero, and ours does.
         ),
         Work(
             "Its Laws energy map",
@@ -128,7 +130,7 @@ def contenders(work):
     return pipeline, partial(pipeline.fit_transform, images), pairs
 
 
-def compare(table, names, rows):
+def compare(table, names, rows, tolerance):
     """Judge by the median region, since the two round masks apart where a voxel is half inside."""
     differences = [
         np.abs(column / [row.filter(like=code).item() for row in rows] - 1)
@@ -138,7 +140,7 @@ def compare(table, names, rows):
     largest = np.max(differences, axis=0)
     typical, worst = np.median(largest), largest.max()
     text = f"equal to {typical:.0e}" + (f", at worst {worst:.0e}" if len(rows) > 1 else "")
-    return require(typical < 1e-3 and worst < 0.1, text)
+    return require(typical < tolerance and worst < 0.1, text)
 
 
 def time_work(work):
@@ -154,7 +156,7 @@ def time_work(work):
         "Ours, ms": f"{mine:.3g}",
         "Pictologics, ms": f"{theirs:.3g}",
         "Ratio": f"{theirs / mine:.1f}x",
-        "Answers": compare(table, pipeline.get_feature_names_out(), rows),
+        "Answers": compare(table, pipeline.get_feature_names_out(), rows, work.tolerance),
     }
 
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import cycle
@@ -258,29 +258,31 @@ def first_extraction():
     yield "The first 3D extraction, compilation included", f"{first:.1f} s", "under 20 s"
 
 
-# Each part, and its table. A child inherits its parent's peak memory, so the two that measure it
-# run before PyTorch or a scan is loaded.
-PARTS = {
-    many_files: "scale",
-    many_scans: "scans",
-    deeplab: "scale",
-    volumes: "scale",
-    two_jobs: "scale",
-    search: "scale",
-    start_up: "scale",
-    two_jobs_on_scans: "scans",
-    first_extraction: "scans",
-}
+# A child inherits its parent's peak memory, so the first two run before PyTorch is loaded.
+PARTS = (
+    many_files,
+    many_scans,
+    deeplab,
+    volumes,
+    two_jobs,
+    two_jobs_on_scans,
+    search,
+    start_up,
+    first_extraction,
+)
 
 if __name__ == "__main__":
     # With parts as arguments, only those run, and no page is written.
-    chosen, tables = sys.argv[1:], defaultdict(list)
-    for part, name in PARTS.items():
-        if part.__name__ in chosen or not chosen:
-            for row in part():
-                tables[name].append(dict(zip(("Measure", "Result", "Target"), row, strict=True)))
-    for name, rows in tables.items():
-        if chosen:
-            print(markdown(rows))
-        else:
-            publish("docs/performance.md", name, markdown(rows))
+    chosen = sys.argv[1:]
+    table = markdown(
+        [
+            dict(zip(("Measure", "Result", "Target"), row, strict=True))
+            for part in PARTS
+            if part.__name__ in chosen or not chosen
+            for row in part()
+        ]
+    )
+    if chosen:
+        print(table)
+    else:
+        publish("docs/performance.md", "scale", table)
