@@ -173,6 +173,53 @@ def texture(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
 
 
 @documented_like(default)
+def whole_lung(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
+    """Return a model for one label a CT scan, from the lung's volumes, density and 3D texture.
+
+    It needs measured HU and evenly spaced slices, and no drawn region. It has been tested only on
+    phantoms, for want of a labelled cohort of whole scans.
+
+    Parameters
+    ----------
+    n_jobs : int, optional
+    memory : bool or path
+
+    Returns
+    -------
+    Pipeline
+        With the steps "segment", "sides", "features", "scale" and "classify".
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> fl.recipes.whole_lung()["features"].get_feature_names_out()[:2].tolist()
+    ['lung_volume_ml', 'left_lung_volume_ml']
+    """
+    findings = ("lesion", "consolidation", "tumour")
+    matrices = {"glcm": fl.GLCMFeatures, "glrlm": fl.GLRLMFeatures, "ngtdm": fl.NGTDMFeatures}
+    # Texture is measured on a smoothed, common grid, or it would tell kernels apart.
+    texture = [
+        ("smooth", fl.MeanFilter(3)),
+        ("resample", fl.Resampler(spacing=2)),
+        ("matrices", _union(**{n: kind(value_range=(-1000, 400)) for n, kind in matrices.items()})),
+    ]
+    features = _union(
+        **{r: fl.VolumeFeatures(r) for r in ("lung", "left_lung", "right_lung", *findings)},
+        density=fl.DensitometryFeatures(
+            features=("mean_hu", "laa950_normalised", "p15_hu_normalised")
+        ),
+        texture=Pipeline(texture),
+    )
+    steps = [
+        ("segment", fl.DeepLabSegmenter(regions=("lung", *findings))),
+        ("sides", fl.LungSides()),
+        ("features", features),
+        ("scale", _tail_scaler()),
+        ("classify", LogisticRegression(C=0.3, class_weight="balanced", max_iter=1000)),
+    ]
+    return _pipeline(steps, n_jobs, memory)
+
+
 def amin2021(
     classifier: str = "elm",
     *,
