@@ -19,7 +19,7 @@ setup(
     package_data={
         "featurelung": ["py.typed", "*.pyi"],
         "featurelung.modality": ["recogniser.onnx", "recogniser.md"],
-        "featurelung.report": ["report.html"],
+        "featurelung.report": ["*.html"],
         "featurelung.segmentation": ["weights/*"],
     },
     install_requires=(HERE / "requirements.txt").read_text(encoding="utf-8").split(),

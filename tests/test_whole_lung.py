@@ -194,18 +194,20 @@ class TestNumbers:
             return lung_row(fl.LungSides().transform([image])[0].load())
 
         for name, tilt in (("even", 0), ("tilted", 1.5)):
-            row = row_of(name, [(0, tilt * z, 5 * z) for z in range(40)])
+            row, reason = row_of(name, [(0, tilt * z, 5 * z) for z in range(40)])
             assert row["left_lung_volume_ml"] == pytest.approx(LEFT.sum() * 5 * 2 * 2.5 / 1000)
-            assert row["withheld"] is None
-        row = row_of("gap", [(0, 0, 5 * z + 5 * (z > 20)) for z in range(40)])
+            assert reason is None
+        row, reason = row_of("gap", [(0, 0, 5 * z + 5 * (z > 20)) for z in range(40)])
         assert row["lung_volume_ml"] is None
-        assert "5 to 10 mm apart" in row["withheld"]
+        assert "5 to 10 mm apart" in reason
         assert row["mean_lung_hu"] == -850
 
     def test_doubts(self):
         def doubts(lung, levels=slice(None)):
             record = {"masks": {"lung": lung[levels]}, "spacing": SPACING}
-            return lung_row(apply(fl.LungSides(), chest(lung)[levels], **record).load())["doubts"]
+            return lung_row(apply(fl.LungSides(), chest(lung)[levels], **record).load())[0][
+                "doubts"
+            ]
 
         assert doubts(RIGHT | LEFT) is None
         assert "left side holds 0%" in doubts(RIGHT)

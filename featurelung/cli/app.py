@@ -115,7 +115,7 @@ def segment(
     cache: Cache = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write masks, overlays, and each scan's lung volume and lesion share."""
+    """Write masks, overlays, and each scan's lung volumes and densities."""
     _run("segment", **locals())
 
 

@@ -103,9 +103,12 @@ def check_measurable(image: LoadedImage) -> None:
 
 def densitometry(region: Region, smoothing_mm: float = SMOOTHING_MM) -> list[float]:
     """Return the numbers in `NAMES` for a region that is not empty."""
-    plain, smooth = (
-        np.concatenate(values) for values in zip(*_values(region, smoothing_mm), strict=True)
-    )
+    plain, smooth = np.empty((2, region.area), np.float32)
+    start = 0
+    for as_given, smoothed in _values(region, smoothing_mm):
+        stop = start + len(as_given)
+        plain[start:stop], smooth[start:stop] = as_given, smoothed
+        start = stop
     return [plain.mean(dtype=np.float64), *_emphysema(plain), *_emphysema(smooth)]
 
 
@@ -139,4 +142,6 @@ def _gaussian(pixels: np.ndarray, sigmas: np.ndarray, radii: list[int]) -> np.nd
     size = 2 * radii[-1] + 1, 2 * radii[-2] + 1
     for plane in pixels.reshape(-1, *pixels.shape[-2:]):
         cv2.GaussianBlur(plane, size, sigmas[-1], plane, sigmas[-2], cv2.BORDER_REFLECT)
-    return ndimage.gaussian_filter1d(pixels, sigmas[0], 0) if pixels.ndim == 3 else pixels
+    if pixels.ndim == 3:
+        ndimage.gaussian_filter1d(pixels, sigmas[0], 0, output=pixels)
+    return pixels

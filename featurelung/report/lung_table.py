@@ -15,11 +15,12 @@ from featurelung.io.errors import ImageError
 
 _REGIONS = ("lung", "left_lung", "right_lung", "lesion", "consolidation", "tumour")
 _DENSITIES = ["mean_lung_hu" if name == "mean_hu" else name for name in NAMES]
-COLUMNS = (
-    *("n_slices", "lung_pixels"),
-    *(f"{region}_volume_ml" for region in _REGIONS),
-    *("lesion_share", *_DENSITIES, "kernel", "slice_thickness_mm", "withheld", "doubts"),
-)
+COLUMNS: dict[str, Any] = {
+    **dict.fromkeys(("n_slices", "lung_pixels"), "Int64"),
+    **{f"{region}_volume_ml": float for region in _REGIONS},
+    **dict.fromkeys(("lesion_share", *_DENSITIES), float),
+    **dict.fromkeys(("kernel", "slice_thickness_mm", "doubts"), object),
+}
 
 _USUAL_VOLUME_ML = (1500, 9000)
 _USUAL_MEAN_HU = (-960, -500)
@@ -29,32 +30,33 @@ _WIDEST_GAP_MM = 10
 _CUT_OFF_SHARE = 0.15
 
 
-def lung_row(image: LoadedImage) -> dict[str, Any]:
-    """Return the `COLUMNS` for a segmented scan or picture; what is unknown is `None`.
+def lung_row(image: LoadedImage) -> tuple[dict[str, Any], str | None]:
+    """Return the `COLUMNS` of a segmented scan or picture, and why a scan lacks some numbers.
 
-    "withheld" says why a scan has no volumes or densities, and "doubts" what a reader should check.
+    What is unknown is `None`. "doubts" says what a reader should check.
     """
     counts = {region: int(np.count_nonzero(mask)) for region, mask in image.masks.items()}
     row: dict[str, Any] = dict.fromkeys(COLUMNS)
     row |= {name: image.metadata.get(name) for name in ("kernel", "slice_thickness_mm")}
     row |= {"n_slices": 1 if image.ndim == 2 else image.shape[0], "lung_pixels": counts["lung"]}
     if not counts["lung"]:
-        return row | {"doubts": "No lung was found."}
+        return row, None
     if "lesion" in counts:
         row["lesion_share"] = counts["lesion"] / counts["lung"]
     withheld = []
     try:
         size = voxel_ml(image)
-        row |= {f"{name}_volume_ml": counts[name] * size for name in _REGIONS if name in counts}
+        row |= {f"{r}_volume_ml": round(counts[r] * size, 3) for r in _REGIONS if r in counts}
     except ImageError as error:
-        withheld.append(f"Volumes: it {_cause(error)}.")
+        withheld.append(f"no volume: it {_cause(error)}")
     try:
         check_measurable(image)
-        row |= dict(zip(_DENSITIES, densitometry(Region(image, "lung")), strict=True))
+        for name, value in zip(_DENSITIES, densitometry(Region(image, "lung")), strict=True):
+            row[name] = round(value, 2 if "_hu" in name else 6)
     except ImageError as error:
-        withheld.append(f"Densities: it {_cause(error)}.")
-    doubts = list(_doubts(image, row, counts))
-    return row | {"withheld": " ".join(withheld) or None, "doubts": " ".join(doubts) or None}
+        withheld.append(f"no density: it {_cause(error)}")
+    row["doubts"] = "; ".join(_doubts(image, row, counts)) or None
+    return row, "; ".join(withheld) if withheld and row["n_slices"] > 1 else None
 
 
 def _cause(error: ImageError) -> str:
@@ -66,19 +68,19 @@ def _doubts(image: LoadedImage, row: dict[str, Any], counts: dict[str, int]) -> 
     for side in ("left", "right"):
         share = counts[f"{side}_lung"] / counts["lung"]
         if share < _LEAST_SIDE_SHARE:
-            yield f"The {side} side holds {share:.0%} of the lung."
+            yield f"the {side} side holds {share:.0%} of the lung"
     if row["n_slices"] == 1:
         return
     areas = [np.count_nonzero(plane) for plane in image.mask("lung")]
     for end, area in (("base", areas[0]), ("apex", areas[-1])):
         if area > _CUT_OFF_SHARE * max(areas):
-            yield f"The scan cuts off the lung's {end}."
+            yield f"the scan cuts off the lung's {end}"
     if not all(np.trim_zeros(areas)):
-        yield "Slices without lung lie between others."
+        yield "slices without lung lie between others"
     volume, density = row["lung_volume_ml"], row["mean_lung_hu"]
     if volume is not None and not _USUAL_VOLUME_ML[0] <= volume <= _USUAL_VOLUME_ML[1]:
-        yield f"A lung volume of {volume:.0f} mL is unusual for an adult."
+        yield f"a lung volume of {volume:.0f} mL is unusual for an adult"
     if density is not None and not _USUAL_MEAN_HU[0] <= density <= _USUAL_MEAN_HU[1]:
-        yield f"A mean of {density:.0f} HU is unusual for lung."
+        yield f"a mean of {density:.0f} HU is unusual for lung"
     if image.spacing and image.spacing[0] > _WIDEST_GAP_MM:
-        yield f"Slices are {image.spacing[0]:.0f} mm apart, so volumes are rough."
+        yield f"slices are {image.spacing[0]:.0f} mm apart, so volumes are rough"

@@ -16,7 +16,7 @@ from featurelung.image.loaded import LoadedImage, Masks
 Colour = tuple[int, int, int]
 
 # In the order of drawing. These hues stay apart for colour-blind readers.
-_COLOURS: dict[str, Colour] = {
+COLOURS: dict[str, Colour] = {
     "lung": (60, 170, 255),
     "right_lung": (60, 170, 255),
     "left_lung": (0, 200, 140),
@@ -53,12 +53,19 @@ def sheet(image: LoadedImage) -> np.ndarray:
         views = _labelled(overlay(image), "")
     else:
         shown = _slices_to_show(image)
-        tiles = [_section(image, shown), projection(image, _TILE)]
+        tiles = [_section(image, shown), _projection(image, _TILE)]
         views = _tiled(tiles + [_axial(image, index, _TILE) for index in shown[::-1]])
     return np.vstack([views, _legend(_colours(image.masks), views.shape[1])])
 
 
-def projection(scan: LoadedImage, longer_side: int) -> np.ndarray:
+def thumbnail(image: LoadedImage, longer_side: int) -> np.ndarray:
+    """Return the one picture that shows all of an image's masks."""
+    if image.ndim == 2:
+        return _labelled(overlay(image, longer_side), "")
+    return _projection(image, longer_side)
+
+
+def _projection(scan: LoadedImage, longer_side: int) -> np.ndarray:
     """Return a scan seen from the front, like a radiograph, with the outline of each mask."""
 
     def draw() -> tuple[np.ndarray, Masks]:
@@ -157,8 +164,8 @@ def _colours(regions: Iterable[str]) -> dict[str, Colour]:
     shown = set(regions)
     if {"left_lung", "right_lung"} <= shown:
         shown.discard("lung")
-    others = zip(sorted(shown - set(_COLOURS)), cycle(_OTHER_COLOURS))
-    return {name: colour for name, colour in _COLOURS.items() if name in shown} | dict(others)
+    others = zip(sorted(shown - set(COLOURS)), cycle(_OTHER_COLOURS))
+    return {name: colour for name, colour in COLOURS.items() if name in shown} | dict(others)
 
 
 def _labelled(picture: np.ndarray, title: str) -> np.ndarray:
@@ -209,14 +216,3 @@ def _write(
 ) -> None:
     font = ImageFont.load_default(size)
     pen.text(at, text, "white", font, anchor, stroke_width=2, stroke_fill="black")
-
-
-def montage(pictures: list[np.ndarray]) -> np.ndarray:
-    """Lay pictures out in a near square."""
-    columns = int(np.ceil(np.sqrt(len(pictures))))
-    height, width, _ = np.max([picture.shape for picture in pictures], axis=0)
-    sheet = np.zeros((-(-len(pictures) // columns) * height, columns * width, 3), np.uint8)
-    for index, picture in enumerate(pictures):
-        top, left = index // columns * height, index % columns * width
-        sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
-    return sheet
