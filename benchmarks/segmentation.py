@@ -1,4 +1,9 @@
-"""Score the segmenters on the test splits, and write the tables of docs/segmenters.md."""
+"""Score the segmenters on the test splits, and write the tables of docs/segmenters.md.
+
+It also writes those of docs/whole-lung.md.
+"""
+
+from collections import Counter
 
 import cv2
 import numpy as np
@@ -59,6 +64,60 @@ def accuracy():
         }
         rows.append({"Segmenter": name, **lungs, **lesions})
     return rows
+
+
+def findings():
+    regions = ("lung", "lesion", "consolidation", "tumour")
+    segmenter = fl.DeepLabSegmenter(regions=regions)
+    tumours = annotated("lung-ct-tumour", "tumour")
+    inside, whole = Counter(), Counter()
+    for image in segmenter.transform(tumours):
+        truth = image.annotations["tumour"]
+        inside[image.patient] += np.sum(truth & image.masks["lung"])
+        whole[image.patient] += np.sum(truth)
+    dense = annotated("covid-ct-sirm", "consolidation")
+    return [
+        {
+            "Tumour, `lung-ct-tumour`": f"{dice(segmenter, tumours, 'tumour'):.3f}",
+            "Share of the tumour in the lung mask": (
+                f"{np.mean([inside[patient] / whole[patient] for patient in whole]):.3f}"
+            ),
+            "Consolidation, `covid-ct-sirm`": f"{dice(segmenter, dense, 'consolidation'):.3f}",
+        }
+    ]
+
+
+def kernels():
+    paths = [data_folder() / "dicom" / name for name in ("chest-series", "chest-series-sharp")]
+    scans = fl.DeepLabSegmenter().transform(paths)
+    rows = fl.DensitometryFeatures().fit_transform(scans)
+    return [
+        {
+            "Kernel": scan.metadata["kernel"],
+            "LAA-950": f"{laa:.2%}",
+            "Normalised": f"{laa_normalised:.2%}",
+            "P15": f"{p15:.1f} HU",
+            "P15, normalised": f"{p15_normalised:.1f} HU",
+        }
+        for scan, (_, laa, p15, laa_normalised, p15_normalised) in zip(scans, rows, strict=True)
+    ]
+
+
+def sides():
+    folder = data_folder() / "rois" / "slicer"
+    drawn = {
+        f"{side}_lung": fl.MaskFile(folder / "Segmentation.seg.nrrd", f"{side} lung")
+        for side in ("right", "left")
+    }
+    truth = dict(fl.LungImage(folder / "CTChest4.nrrd", masks=drawn).masks)
+    truth = {"lung": truth["left_lung"] | truth["right_lung"], **truth}
+    (scan,) = fl.LungSides().transform(fl.DeepLabSegmenter().transform([folder / "CTChest4.nrrd"]))
+    return [
+        {
+            f"`{region}`": f"{fl.segmentation_metrics([mask], [scan.masks[region]])['dice']:.3f}"
+            for region, mask in truth.items()
+        }
+    ]
 
 
 def robustness():
@@ -150,5 +209,7 @@ def calibration():
 
 
 if __name__ == "__main__":
-    for table in (accuracy, xrays, robustness, calibration):
+    for table in (accuracy, findings, xrays, robustness, calibration):
         publish("docs/segmenters.md", table.__name__, markdown(table()))
+    for table in (kernels, sides):
+        publish("docs/whole-lung.md", table.__name__, markdown(table()))

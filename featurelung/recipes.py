@@ -182,7 +182,9 @@ def whole_lung(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
     Parameters
     ----------
     n_jobs : int, optional
+        Scans measured at once. -1 uses every core.
     memory : bool or path
+        Where masks and rows are cached: in this process, nowhere, or in a folder.
 
     Returns
     -------

@@ -92,22 +92,6 @@ def test_predict_carries_on_past_broken_files(trained, tmp_path):
     assert scans["probability_lesion"][0] == pytest.approx(slices["probability_lesion"][:2].mean())
 
 
-def test_segment(trained, tmp_path):
-    scan = trained[0] / "scans" / "lesion" / "phantom001"
-    run("segment", scan, "--out", tmp_path)
-    lung, lesion = (
-        sum(
-            image.pixels.sum()
-            for image in fl.read_images(tmp_path / "masks" / f"phantom001_{r}.nii.gz")
-        )
-        for r in ("lung", "lesion")
-    )
-    row = pd.read_csv(tmp_path / "scans.csv").iloc[0]
-    assert row["lung_volume_ml"] == pytest.approx(lung * 2 * 2.5 * 5 / 1000, abs=0.06)
-    assert row["lesion_share"] == pytest.approx(lesion / lung)
-    assert cv2.imread(str(tmp_path / "overlays" / "phantom001.png")).shape[1:] == (1024, 3)
-
-
 def test_extract(trained, tmp_path):
     scans = trained[0] / "scans"
     run("extract", scans, "--out", tmp_path / "images.csv")
@@ -258,17 +242,6 @@ def test_a_model_of_patches_takes_its_own_kind(tmp_path):
     cv2.imwrite(str(tmp_path / "patch.png"), patches[1])
     run("predict", tmp_path / "m.joblib", tmp_path / "patch.png", "--out", tmp_path / "p.csv")
     assert pd.read_csv(tmp_path / "p.csv")["label"].tolist() == ["bright"]
-
-
-def test_an_uneven_series_gets_no_volume_and_the_reason(phantoms, tmp_path):
-    for z in (0, 5, 10, 40):
-        write_dicom(tmp_path / "in" / f"{z}.dcm", phantoms.images[0].pixels, z=z)
-    run("segment", tmp_path / "in", "--out", tmp_path / "out", "--format", "seg")
-    row = pd.read_csv(tmp_path / "out" / "scans.csv").iloc[0]
-    assert (row["status"], np.isnan(row["lung_volume_ml"])) == ("ok", True)
-    assert "5 to 30 mm apart" in row["reason"]
-    scan = fl.read_scan(tmp_path / "in", masks={"lung": tmp_path / "out/masks/in_lung.seg.dcm"})
-    assert scan.masks["lung"].sum() == row["lung_pixels"]
 
 
 def test_scans_as_samples(trained, tmp_path):

@@ -11,6 +11,8 @@ from command_line import contents, run
 
 from featurelung.io.atomic import clear_drafts, draft_folder, written_whole
 
+REGIONS = ("lung", "left_lung", "right_lung", "lesion", "consolidation", "tumour")
+
 
 @pytest.fixture(autouse=True)
 def _in_the_study(study, monkeypatch):
@@ -50,7 +52,7 @@ def test_an_earlier_result_that_is_now_an_input_stays(study):
     assert "is an input" in run("segment", study, "--out", "out", "--overwrite", status=2)
     study.write_text("image,lung_mask\n2.png,out/masks/0_lung.png\n")
     run("segment", study, "--out", "out", "--overwrite")
-    assert sorted(os.listdir("out/masks")) == ["0_lung.png", "2_lesion.png", "2_lung.png"]
+    assert set(os.listdir("out/masks")) == {"0_lung.png", *(f"2_{r}.png" for r in REGIONS)}
 
 
 def test_overwriting_clears_stale_results_and_keeps_the_users_files(study):
@@ -64,7 +66,7 @@ def test_overwriting_clears_stale_results_and_keeps_the_users_files(study):
     assert contents(masks.parent) == before
     run("segment", "1.png", "--out", "out", "--overwrite")
     kept = ["0_lung.corrected.png", "0_lung.png", "edited1_1_lung.png", "2_lung.png"]
-    assert set(os.listdir(masks)) == {*kept, "1_lesion.png", "1_lung.png"}
+    assert set(os.listdir(masks)) == {*kept, *(f"1_{r}.png" for r in REGIONS)}
     assert tuple((masks / name).read_text() for name in kept) == mine
 
 

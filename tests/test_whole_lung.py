@@ -1,5 +1,7 @@
 """Clean-up in 3D, the two sides, the numbers of a scan, and its pictures."""
 
+import pickle
+
 import cv2
 import numpy as np
 import pytest
@@ -238,3 +240,16 @@ def test_the_sheet_has_the_head_up_and_the_left_at_the_right():
 def test_any_image_gets_a_sheet(shape):
     for masks in ({}, {"lung": np.zeros(shape), "Läsion": np.ones(shape)}):
         assert sheet(fl.LungImage(np.zeros(shape), masks=masks).load()).shape[2] == 3
+
+
+def test_the_recipe_tells_phantoms_apart_and_survives_saving():
+    data = fl.make_phantoms(12, 10, size=96, sample="scan", random_state=0)
+    model = fl.recipes.whole_lung().fit(data.images[:8], data.target[:8])
+    assert list(pickle.loads(pickle.dumps(model)).predict(data.images[8:])) == list(data.target[8:])
+
+
+def test_tumours_lie_in_the_lung(real_data):
+    images = fl.load_dataset(real_data / "lung-ct-tumour", split="test").images[::3]
+    images = fl.DeepLabSegmenter(regions=("lung", "tumour")).transform(images)
+    assert fl.segmentation_metrics(images, region="tumour")["patient_dice"] > 0.65
+    assert not any((i.masks["tumour"] & ~i.masks["lung"]).any() for i in images)

@@ -43,6 +43,8 @@ class Plan:
     # Among validation patients, lung nearly always reached this logit somewhere, and bowel gas
     # and blankets seldom did.
     least_lung_peak: float | None = None
+    # The network draws tumours too small: their outline fitted best at this logit.
+    tumour_edge: float | None = None
 
 
 PLANS = {
@@ -56,6 +58,7 @@ PLANS = {
         final=(12, 5e-4),
         is_fine_tuned=True,
         least_lung_peak=4.5,
+        tumour_edge=-2.0,
     ),
     "segnet": Plan(
         architecture={"name": "segnet", "width": 0.25},
@@ -131,7 +134,7 @@ def main() -> None:
             start.read_bytes() if start else None,
             make_task(plan, options.start, hold_out=is_first),
             schedule,
-            {"least_lung_peak": plan.least_lung_peak},
+            {"least_lung_peak": plan.least_lung_peak, "tumour_edge": plan.tumour_edge},
         )
         (validated if is_first else WEIGHTS / f"{options.network}.onnx").write_bytes(model)
 

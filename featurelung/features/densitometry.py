@@ -46,8 +46,6 @@ class DensitometryFeatures(Extractor):
         Some of the five names above. By default all.
     smoothing_mm : float
         The Gaussian's standard deviation, along every axis.
-    on_empty, n_jobs, memory, verbose
-        As in `Extractor`.
 
     References
     ----------

@@ -22,8 +22,6 @@ class VolumeFeatures(Extractor):
     ----------
     region : str or None
         The mask to measure, such as "lung", "left_lung" or "tumour".
-    on_empty, n_jobs, memory, verbose
-        As in `Extractor`.
 
     Examples
     --------

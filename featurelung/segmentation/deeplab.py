@@ -8,15 +8,17 @@ from featurelung.segmentation.network import NetworkSegmenter
 
 @parameters
 class DeepLabSegmenter(NetworkSegmenter):
-    """Attach the masks "lung" and "lesion" with DeepLabv3+ on MobileNetV2.
+    """Attach the masks "lung" and "lesion", and others on request, with DeepLabv3+.
 
-    It takes CT slices in HU or in any window. The shipped weights need neither PyTorch nor a
-    network connection, and are for non-commercial research; see `weights/deeplab.md`.
+    It takes CT slices and scans, in HU or in any window. A scan's masks are cleaned of gas, specks
+    and partial volume. The shipped weights need neither PyTorch nor a network connection, and are
+    for non-commercial research, not for screening; see `weights/deeplab.md`.
 
     Parameters
     ----------
     regions : sequence of str
-        The masks to attach, and to learn.
+        The masks to attach, and to learn. The shipped weights give "lung" (tumours included),
+        "lesion" (ground glass or consolidation), "consolidation" (its dense part) and "tumour".
     weights : "shipped", path or None
         A path is an ONNX file. `None` starts training from ImageNet's backbone.
 

@@ -218,24 +218,11 @@ class NetworkSegmenter(TrainableSegmenter):
         logits = dict(zip(names, output[0].astype(np.float32, copy=False), strict=True))
         if np.ptp(view.pixels) == 0:
             logits = {name: np.zeros_like(scores) for name, scores in logits.items()}
-        if "lung" in logits:
-            logits["lung"] = self._tidy_lung(logits["lung"])
+        else:
+            _tidy(logits, runtime.metadata(self.weights_))
         if "consolidation" in self.regions and "consolidation" not in logits:
             logits["consolidation"] = _dense_lesion(logits, view.pixels)
         return {region: view.restore(logits[region]) for region in self.regions}
-
-    def _tidy_lung(self, logits: np.ndarray) -> np.ndarray:
-        """Drop the parts that are nowhere as sure as the weights say that real lung gets."""
-        least_peak = runtime.metadata(self.weights_).get("least_lung_peak")
-        if least_peak is None:
-            return logits
-        labels, areas = components((logits > 0).view(np.uint8))
-        is_doubtful = (areas > 0) & (
-            np.bincount(labels[logits > least_peak], minlength=len(areas)) == 0
-        )
-        return (
-            np.where(select(labels, is_doubtful), -logits, logits) if is_doubtful.any() else logits
-        )
 
     def _train(self, images: list[LungImage], groups: Any, start: bytes | None) -> bytes:
         schedule = self._schedule()
@@ -255,6 +242,29 @@ class NetworkSegmenter(TrainableSegmenter):
         )
         model, self.history_ = train_mask_network(self._architecture(start), start, task, schedule)
         return model
+
+
+def _tidy(logits: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
+    """Apply the limits that were chosen for a model on its validation patients, if it has any."""
+    edge, least_peak = notes.get("tumour_edge"), notes.get("least_lung_peak")
+    if edge is not None:
+        logits["tumour"] = _without_doubtful(logits["tumour"] - edge, -edge)
+        logits["lung"] = np.maximum(logits["lung"], logits["tumour"])
+    if least_peak is not None and "lung" in logits:
+        logits["lung"] = _without_doubtful(logits["lung"], least_peak)
+    if edge is not None:
+        logits["tumour"] = np.minimum(logits["tumour"], logits["lung"])
+
+
+def _without_doubtful(logits: np.ndarray, least_peak: float) -> np.ndarray:
+    """Drop the parts whose logit nowhere exceeds a peak."""
+    if logits.max() <= 0:
+        return logits
+    labels, areas = components((logits > 0).view(np.uint8))
+    is_doubtful = (areas > 0) & (
+        np.bincount(labels[logits > least_peak], minlength=len(areas)) == 0
+    )
+    return np.where(select(labels, is_doubtful), -logits, logits) if is_doubtful.any() else logits
 
 
 def _dense_lesion(logits: dict[str, np.ndarray], pixels: np.ndarray) -> np.ndarray:

@@ -31,11 +31,6 @@ class LungSides(Segmenter):
     DICOM and volumes state their orientation. A plain picture is taken to be as radiologists view
     it, upright with the patient's left at its right; in a mirrored one, the sides are swapped.
 
-    Parameters
-    ----------
-    memory : bool or path
-        Where masks are cached: in this process, nowhere, or in a folder.
-
     Examples
     --------
     >>> import featurelung as fl
