@@ -1,4 +1,5 @@
 import joblib
+import cv2
 import numpy as np
 import pytest
 from helpers import WITHOUT_EXTRAS, run_python
@@ -6,6 +7,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 import featurelung as fl
+from featurelung.networks.augmentation import Example, _paste_tumour
+from featurelung.networks.framing import ct_view
 
 pytest.importorskip("torch")
 onnx = pytest.importorskip("onnx")
@@ -48,6 +51,28 @@ def test_fine_tuning_a_new_region_inside_a_pipeline(phantoms, tmp_path):
     assert segmenter.history_[-1]["loss"] < segmenter.history_[0]["loss"]
     assert len(segmenter.validation_patients_) == 2
     assert_predicts_alike_without_torch(pipeline, images[:3], tmp_path)
+
+
+def test_a_scan_teaches_with_its_slices():
+    scans = fl.make_phantoms(3, 4, size=64, sample="scan", random_state=0).images
+    slices = [image for scan in scans for image in scan.slices()]
+    settings = {"image_size": 64, "epochs": 1, "validation_fraction": 0, "random_state": 0}
+    first, second = (fl.SegNetSegmenter(**settings).fit(X).history_ for X in (scans, slices))
+    assert first == second
+
+
+def test_tumours_are_pasted_inside_the_lung(phantoms):
+    image, rng = phantoms.images[0], np.random.default_rng(0)
+    lung, view = image.annotations["lung"], ct_view(image.pixels, "hu", 160)
+    tumour = np.zeros(lung.shape, np.uint8)
+    cv2.circle(tumour, np.argwhere(lung)[lung.sum() // 2, ::-1].tolist(), 5, 1, -1)
+    donor = Example.of(view, {"lung": lung, "tumour": tumour}, None)
+    donor.pixels[donor.targets["tumour"] > 0] = 230
+    healthy = Example.of(view, {"lung": lung, "tumour": 0 * tumour}, None).unpack()
+    for _ in range(20):
+        pixels, targets = _paste_tumour(healthy, donor, rng)
+        assert (targets["tumour"] <= targets["lung"] + 1e-6).all()
+        assert np.median(pixels[targets["tumour"] > 0.5]) > 0.7
 
 
 def test_training_from_scratch_and_refitting(phantoms, tmp_path):
