@@ -1,6 +1,6 @@
 """Score the segmenters on the test splits, and write the tables of docs/segmenters.md.
 
-It also writes those of docs/whole-lung.md.
+It also writes those of docs/whole-lung.md and of DeepLab's card.
 """
 
 from collections import Counter
@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from exports import saved_forms
 from harness import data_folder, markdown, publish
+from scipy import ndimage
 
 import featurelung as fl
 from featurelung.image.arrays import bounding_box
@@ -85,6 +86,26 @@ def findings():
             "Consolidation, `covid-ct-sirm`": f"{dice(segmenter, dense, 'consolidation'):.3f}",
         }
     ]
+
+
+def false_tumours():
+    """Count the tumours in COVID-19 scans, in which none is annotated or expected."""
+    segmenter = fl.DeepLabSegmenter(regions=("lung", "tumour"))
+    images, rows = annotated("covid-ct-external", "lesion"), []
+    for patient in sorted({image.patient for image in images}):
+        # Each slice was saved on a scale of its own.
+        slices = fl.HounsfieldCalibrator().transform([i for i in images if i.patient == patient])
+        scan = fl.LungImage(np.stack([image.pixels for image in slices]), units="hu")
+        masks = segmenter.transform([scan])[0].masks
+        rows.append(
+            {
+                "Scan": patient,
+                "Slices": len(slices),
+                "False tumours": ndimage.label(masks["tumour"])[1],
+                "Their share of the lung": f"{masks['tumour'].sum() / masks['lung'].sum():.3%}",
+            }
+        )
+    return rows
 
 
 def kernels():
@@ -213,3 +234,4 @@ if __name__ == "__main__":
         publish("docs/segmenters.md", table.__name__, markdown(table()))
     for table in (kernels, sides):
         publish("docs/whole-lung.md", table.__name__, markdown(table()))
+    publish("featurelung/segmentation/weights/deeplab.md", "false", markdown(false_tumours()))

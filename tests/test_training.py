@@ -1,5 +1,5 @@
-import joblib
 import cv2
+import joblib
 import numpy as np
 import pytest
 from helpers import WITHOUT_EXTRAS, run_python
