@@ -55,10 +55,10 @@ def test_fine_tuning_a_new_region_inside_a_pipeline(phantoms, tmp_path):
 
 def test_a_scan_teaches_with_its_slices():
     scans = fl.make_phantoms(3, 4, size=64, sample="scan", random_state=0).images
-    slices = [image for scan in scans for image in scan.slices()]
-    settings = {"image_size": 64, "epochs": 1, "validation_fraction": 0, "random_state": 0}
-    first, second = (fl.SegNetSegmenter(**settings).fit(X).history_ for X in (scans, slices))
-    assert first == second
+    slices, is_held = fl.SegNetSegmenter(epochs=1)._annotated(scans, None, ["lung"], 0)
+    lungs = np.concatenate([scan.annotations["lung"] for scan in scans])
+    assert np.array_equal([image.annotations["lung"] for image in slices], lungs)
+    assert sorted(is_held.reshape(3, 4).sum(axis=1)) == [0, 0, 4]
 
 
 def test_tumours_are_pasted_inside_the_lung(phantoms):

@@ -49,8 +49,8 @@ def sheet(image: LoadedImage) -> np.ndarray:
     A scan gets a coronal section, a projection in which no mask can hide, and numbered slices.
     These are spread over the lungs, and include the one with the most of each finding.
     """
-    if image.ndim == 2:
-        views = _labelled(overlay(image), "")
+    if _is_one_picture(image):
+        views = thumbnail(image, 512)
     else:
         shown = _slices_to_show(image)
         tiles = [_section(image, shown), _projection(image, _TILE)]
@@ -60,9 +60,13 @@ def sheet(image: LoadedImage) -> np.ndarray:
 
 def thumbnail(image: LoadedImage, longer_side: int) -> np.ndarray:
     """Return the one picture that shows all of an image's masks."""
-    if image.ndim == 2:
-        return _labelled(overlay(image, longer_side), "")
+    if _is_one_picture(image):
+        return _labelled(overlay(image if image.ndim == 2 else image.slice(0), longer_side), "")
     return _projection(image, longer_side)
+
+
+def _is_one_picture(image: LoadedImage) -> bool:
+    return image.ndim == 2 or image.shape[0] == 1
 
 
 def _projection(scan: LoadedImage, longer_side: int) -> np.ndarray:
