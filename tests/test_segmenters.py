@@ -1,3 +1,5 @@
+import hashlib
+
 import cv2
 import numpy as np
 import pytest
@@ -133,11 +135,24 @@ def test_three_stage_checks_can_be_switched_off(real_data):
 
 def test_shipped_weights_are_small_and_have_cards():
     files = list((ROOT / "featurelung" / "segmentation" / "weights").glob("*.onnx"))
-    assert len(files) == 7
+    assert len(files) == 8
     assert sum(file.stat().st_size for file in files) < 20e6
     for file in files:
         assert file.stat().st_size <= 5e6
         assert file.with_name(
-            "three_stage.md" if "three" in file.name else f"{file.stem}.md"
+            "three_stage.md" if "three" in file.name else f"{file.stem.removesuffix('_v1')}.md"
         ).exists()
         assert b"site-packages" not in file.read_bytes()
+
+
+def test_deeplab_draws_the_lesions_of_its_first_weights(phantoms):
+    first = ROOT / "featurelung" / "segmentation" / "weights" / "deeplab_v1.onnx"
+    # Saved models name this file, so it must never change.
+    assert hashlib.sha256(first.read_bytes()).hexdigest().startswith("5db39912e6517db0")
+    now, before = (
+        fl.DeepLabSegmenter(regions=["lesion"], weights=weights).transform(phantoms.images[2:4])
+        for weights in ("shipped", first)
+    )
+    for new, old in zip(now, before, strict=True):
+        assert old.masks["lesion"].any()
+        assert np.array_equal(new.masks["lesion"], old.masks["lesion"])

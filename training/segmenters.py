@@ -5,11 +5,9 @@ that need a segmenter that has not seen them. The second stage goes on with ever
 patient and writes the weights that ship. A stopped run resumes from the work folder.
 
 DeepLab is fine-tuned from the weights of featurelung 0.1.0, which also draw the lungs of the
-tumour set. They are featurelung/segmentation/weights/deeplab.onnx in that release, whose own copy
-of this script trains them from ImageNet's backbone:
+tumour set. That release's copy of this script trains them from ImageNet's backbone.
 
-    git show 7dcfd96:featurelung/segmentation/weights/deeplab.onnx > start.onnx
-    python training/segmenters.py deeplab --start start.onnx
+    python training/segmenters.py deeplab --start featurelung/segmentation/weights/deeplab_v1.onnx
 """
 
 from __future__ import annotations
@@ -45,7 +43,12 @@ class Plan:
     least_lung_peak: float | None = None
     # The network draws tumours too small: their outline fitted best at this logit.
     tumour_edge: float | None = None
+    # Other shipped weights, which draw the lesions instead.
+    lesion_from: str | None = None
 
+
+# These travel in the weights, and tell the segmenter how to read its maps.
+_NOTES = ("least_lung_peak", "tumour_edge", "lesion_from")
 
 PLANS = {
     "deeplab": Plan(
@@ -59,6 +62,7 @@ PLANS = {
         is_fine_tuned=True,
         least_lung_peak=4.5,
         tumour_edge=-2.0,
+        lesion_from="deeplab_v1",
     ),
     "segnet": Plan(
         architecture={"name": "segnet", "width": 0.25},
@@ -134,7 +138,7 @@ def main() -> None:
             start.read_bytes() if start else None,
             make_task(plan, options.start, hold_out=is_first),
             schedule,
-            {"least_lung_peak": plan.least_lung_peak, "tumour_edge": plan.tumour_edge},
+            {name: getattr(plan, name) for name in _NOTES},
         )
         (validated if is_first else WEIGHTS / f"{options.network}.onnx").write_bytes(model)
 

@@ -21,7 +21,7 @@ from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import LungImage, as_images, patients_of
 from featurelung.networks import runtime
 from featurelung.networks.augmentation import Example
-from featurelung.networks.framing import CT_WINDOW, SIDE_MULTIPLE, VIEWS
+from featurelung.networks.framing import CT_WINDOW, SIDE_MULTIPLE, VIEWS, View
 from featurelung.networks.learner import Learner
 from featurelung.segmentation.cleanup import LungSegmenter
 from featurelung.segmentation.morphology import components, select
@@ -216,10 +216,14 @@ class NetworkSegmenter(TrainableSegmenter):
                 f" for {names}"
             )
         logits = dict(zip(names, output[0].astype(np.float32, copy=False), strict=True))
+        notes = runtime.metadata(self.weights_)
         if np.ptp(view.pixels) == 0:
             logits = {name: np.zeros_like(scores) for name, scores in logits.items()}
         else:
-            _tidy(logits, runtime.metadata(self.weights_))
+            _tidy(logits, notes)
+        wants_lesion = not {"lesion", "consolidation"}.isdisjoint(self.regions)
+        if (source := notes.get("lesion_from")) and wants_lesion:
+            logits["lesion"] = _lesion_of(shipped(source), view, logits["lung"])
         if "consolidation" in self.regions and "consolidation" not in logits:
             logits["consolidation"] = _dense_lesion(logits, view.pixels)
         return {region: view.restore(logits[region]) for region in self.regions}
@@ -242,6 +246,14 @@ class NetworkSegmenter(TrainableSegmenter):
         )
         model, self.history_ = train_mask_network(self._architecture(start), start, task, schedule)
         return model
+
+
+def _lesion_of(model: bytes, view: View, lung: np.ndarray) -> np.ndarray:
+    """Return another model's logits for the lesion. Without lung, it need not run."""
+    if lung.max() <= 0:
+        return lung
+    channel = runtime.metadata(model)["regions"].index("lesion")
+    return runtime.run(model, view.pixels[None, None])[0, channel]
 
 
 def _tidy(logits: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
@@ -270,6 +282,7 @@ def _without_doubtful(logits: np.ndarray, least_peak: float) -> np.ndarray:
 def _dense_lesion(logits: dict[str, np.ndarray], pixels: np.ndarray) -> np.ndarray:
     """Return logits for the part of the lesion that is on average as dense as consolidation."""
     lesion = np.minimum(logits["lesion"], logits.get("lung", np.inf))
+    lesion = np.minimum(lesion, -logits.get("tumour", -np.inf))
     inside = (lesion > 0).astype(np.float32)
     excess = resize(pixels, inside.shape) - np.interp(_CONSOLIDATION_HU, CT_WINDOW, (0, 1))
     # Only the lesion's own pixels count, or the wall beside ground glass would make it dense.
