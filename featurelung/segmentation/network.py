@@ -220,13 +220,29 @@ class NetworkSegmenter(TrainableSegmenter):
         if np.ptp(view.pixels) == 0:
             logits = {name: np.zeros_like(scores) for name, scores in logits.items()}
         else:
-            _tidy(logits, notes)
+            self._tidy(logits, notes)
         wants_lesion = not {"lesion", "consolidation"}.isdisjoint(self.regions)
         if (source := notes.get("lesion_from")) and wants_lesion:
             logits["lesion"] = _lesion_of(shipped(source), view, logits["lung"])
         if "consolidation" in self.regions and "consolidation" not in logits:
             logits["consolidation"] = _dense_lesion(logits, view.pixels)
         return {region: view.restore(logits[region]) for region in self.regions}
+
+    def _tidy(self, logits: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
+        """Outline the tumour where the weights say how, and make it part of a tidy lung."""
+        edge = notes.get("tumour_edge")
+        if edge is not None:
+            logits["tumour"] = _without_doubtful(logits["tumour"] - edge, -edge)
+            logits["lung"] = np.maximum(logits["lung"], logits["tumour"])
+        if "lung" in logits:
+            logits["lung"] = self._tidy_lung(logits["lung"])
+        if edge is not None:
+            logits["tumour"] = np.minimum(logits["tumour"], logits["lung"])
+
+    def _tidy_lung(self, logits: np.ndarray) -> np.ndarray:
+        """Drop the parts that never reach the logit stored with the weights, such as bowel gas."""
+        least_peak = runtime.metadata(self.weights_).get("least_lung_peak")
+        return logits if least_peak is None else _without_doubtful(logits, least_peak)
 
     def _train(self, images: list[LungImage], groups: Any, start: bytes | None) -> bytes:
         schedule = self._schedule()
@@ -254,18 +270,6 @@ def _lesion_of(model: bytes, view: View, lung: np.ndarray) -> np.ndarray:
         return lung
     channel = runtime.metadata(model)["regions"].index("lesion")
     return runtime.run(model, view.pixels[None, None])[0, channel]
-
-
-def _tidy(logits: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
-    """Apply the limits that were chosen for a model on its validation patients, if it has any."""
-    edge, least_peak = notes.get("tumour_edge"), notes.get("least_lung_peak")
-    if edge is not None:
-        logits["tumour"] = _without_doubtful(logits["tumour"] - edge, -edge)
-        logits["lung"] = np.maximum(logits["lung"], logits["tumour"])
-    if least_peak is not None and "lung" in logits:
-        logits["lung"] = _without_doubtful(logits["lung"], least_peak)
-    if edge is not None:
-        logits["tumour"] = np.minimum(logits["tumour"], logits["lung"])
 
 
 def _without_doubtful(logits: np.ndarray, least_peak: float) -> np.ndarray:
