@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -52,10 +53,12 @@ def segment(
     overwrite: bool,
 ) -> None:
     """Write masks/, overlays/, scans.csv and scans.html."""
-    with results(out, [*_FOLDERS, "scans.csv", "scans.html"], overwrite, run.inputs) as draft:
+    with (
+        results(out, [*_FOLDERS, "scans.csv", "scans.html"], overwrite, run.inputs) as draft,
+        TemporaryDirectory(prefix="featurelung-", ignore_cleanup_errors=True) as temporary,
+    ):
         # A large run's masks would outgrow the cache in memory, and be found twice.
-        scratch = draft / "scratch"
-        scratch.mkdir()
+        scratch = Path(temporary)
         work = read_inputs(run, inputs, "scan", skip=[out / name for name in _FOLDERS])
         modalities = _attach_segmenters(work, modality, cache or scratch)
         measured, rows = {}, work.rows(OK)
@@ -69,8 +72,7 @@ def segment(
         names = work.together(partial(_write_masks, work, draft / "masks", format), NO_LUNG)
         (draft / "overlays").mkdir()
         for row, name in names.items():
-            measured[row].sheet.rename(draft / "overlays" / f"{name}.png")
-        shutil.rmtree(scratch)
+            shutil.move(measured[row].sheet, draft / "overlays" / f"{name}.png")
 
         table = pd.DataFrame([measured[row].numbers for row in names], list(names), list(COLUMNS))
         table = table.reindex(work.cells.index).astype(COLUMNS)
