@@ -62,3 +62,9 @@ def test_a_state_passes_through_each_later_format(kind, monkeypatch):
     monkeypatch.setattr(_estimator, "FORMAT_VERSION", FORMAT_VERSION + 2)
     loaded = pickle.loads(saved)
     assert vars(loaded) == kind(angles=(0, FORMAT_VERSION, FORMAT_VERSION + 1)).get_params()
+
+
+def test_a_saved_segmenter_reads_no_shipped_file(phantoms, monkeypatch):
+    saved = pickle.dumps(fl.DeepLabSegmenter().fit(phantoms.images))
+    monkeypatch.delattr("featurelung.segmentation.network.shipped")
+    assert pickle.loads(saved).transform(phantoms.images)[2].masks["lesion"].any()

@@ -149,7 +149,7 @@ def test_shipped_weights_are_small_and_have_cards():
 
 def test_deeplab_draws_the_lesions_of_its_first_weights(phantoms):
     first = ROOT / "featurelung" / "segmentation" / "weights" / "deeplab_v1.onnx"
-    # Saved models name this file, so it must never change.
+    # Weights that users have written to a file name this one, so it must never change.
     assert hashlib.sha256(first.read_bytes()).hexdigest().startswith("5db39912e6517db0")
     now, before = (
         fl.DeepLabSegmenter(regions=["lesion"], weights=weights).transform(phantoms.images[2:4])

@@ -62,8 +62,11 @@ class TrainableSegmenter(LungSegmenter, Learner):
         self._check_parameters()
         images = as_images(X)
         start = None if self.weights is None else self._read_weights()
-        self.weights_: Any = self._train(images, groups, start) if self.epochs else start
+        self._embed(self._train(images, groups, start) if self.epochs else start)
         return self
+
+    def _embed(self, weights: Any) -> None:
+        self.weights_ = weights
 
     def _read_weights(self) -> Any:
         raise NotImplementedError
@@ -83,7 +86,7 @@ class TrainableSegmenter(LungSegmenter, Learner):
         if self.epochs:
             check_is_fitted(self, "weights_")
         elif not hasattr(step, "weights_"):
-            step.weights_ = self._read_weights()
+            step._embed(self._read_weights())
         return step
 
     def _annotated(
@@ -172,6 +175,12 @@ class NetworkSegmenter(TrainableSegmenter):
             )
         return model
 
+    def _embed(self, weights: bytes) -> None:
+        """Keep the network that the weights leave lesions to, so that a saved model is whole."""
+        super()._embed(weights)
+        source = runtime.metadata(weights).get("lesion_from")
+        self.lesion_weights_ = shipped(source) if source else None
+
     def _regions_of(self, model: bytes) -> list[str]:
         return runtime.metadata(model).get("regions", list(self.regions))
 
@@ -222,8 +231,8 @@ class NetworkSegmenter(TrainableSegmenter):
         else:
             self._tidy(logits, notes)
         wants_lesion = not {"lesion", "consolidation"}.isdisjoint(self.regions)
-        if (source := notes.get("lesion_from")) and wants_lesion:
-            logits["lesion"] = _lesion_of(shipped(source), view, logits["lung"])
+        if "lesion_from" in notes and self.lesion_weights_ and wants_lesion:
+            logits["lesion"] = _lesion_of(self.lesion_weights_, view, logits["lung"])
         if "consolidation" in self.regions and "consolidation" not in logits:
             logits["consolidation"] = _dense_lesion(logits, view.pixels)
         return {region: view.restore(logits[region]) for region in self.regions}
