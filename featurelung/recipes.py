@@ -222,6 +222,7 @@ def whole_lung(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
     return _pipeline(steps, n_jobs, memory)
 
 
+@documented_like(default)
 def amin2021(
     classifier: str = "elm",
     *,
