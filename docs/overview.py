@@ -6,14 +6,14 @@ from matplotlib.figure import Figure
 from sklearn.pipeline import make_pipeline
 
 import featurelung as fl
-from  import projection
+from featurelung.report.overlay import thumbnail
 
 figure = Figure(figsize=(13, 3.5), dpi=110, layout="constrained")
 front, axial, where, roc = figure.subplots(1, 4)
 
 chests = fl.make_phantoms(2, 80, sample="scan", size=320, noise=12, random_state=3).images
 (scan,) = make_pipeline(fl.DeepLabSegmenter(), fl.LungSides()).fit_transform(chests[1:])
-front.imshow(projection(scan.load(), 512))
+front.imshow(thumbnail(scan.load(), 512))
 front.set_axis_off()
 fl.plot_masks(scan, ax=axial)
 
