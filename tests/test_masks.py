@@ -354,6 +354,8 @@ def test_a_picture_of_a_mask_gives_the_drawn_region(tmp_path, name):
     ("name", "pixels"),
     [
         ("no zeros.png", 100 + DISC * np.uint8(100)),
+        ("inverted.png", 255 - BYTES),
+        ("inverted.jpg", 255 - BYTES),
         ("labels.jpg", DISC.astype(np.uint8)),
         ("two levels.jpg", np.where(np.arange(80) < 30, BYTES // 2, BYTES)),
         ("photograph.png", np.indices(DISC.shape).sum(axis=0).astype(np.uint8)),

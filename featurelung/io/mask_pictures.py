@@ -18,6 +18,13 @@ _RINGING = 32
 
 def decode_mask(path: Path, reader: Any, label: Label) -> np.ndarray:
     """Return the stored slices' region. `reader` is the module of the picture's format."""
+    region = _region(path, reader, label)
+    if label is None and _edge(region[..., None]).all() and not region.all():
+        raise UnsupportedError(f"is non-zero all around its edge, so it may be inverted. {_FIX}")
+    return region
+
+
+def _region(path: Path, reader: Any, label: Label) -> np.ndarray:
     channels, indices = reader.decode_channels(path), reader.decode_palette(path)
     is_lossy = reader.is_lossy(path)
     if indices is not None and _holds_labels(indices, channels):
@@ -64,10 +71,13 @@ def _is_grey(channels: np.ndarray) -> bool:
 
 def _background(channels: np.ndarray) -> np.ndarray:
     """Return the commonest colour on the pictures' edge."""
-    sides = (channels[:, [0, -1]], channels[:, :, [0, -1]])
-    edge = np.concatenate([side.reshape(-1, channels.shape[-1]) for side in sides])
-    colours, counts = np.unique(edge, axis=0, return_counts=True)
+    colours, counts = np.unique(_edge(channels), axis=0, return_counts=True)
     return colours[counts.argmax()]
+
+
+def _edge(channels: np.ndarray) -> np.ndarray:
+    sides = (channels[:, [0, -1]], channels[:, :, [0, -1]])
+    return np.concatenate([side.reshape(-1, channels.shape[-1]) for side in sides])
 
 
 def _has_soft_edges(values: np.ndarray) -> bool:
