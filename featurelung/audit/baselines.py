@@ -16,7 +16,7 @@ from featurelung.features.combat import ComBat
 from featurelung.features.covariates import CovariateFeatures
 from featurelung.models.inspection import measured_regions, parts_of
 from featurelung.models.pooling import SlicePooler
-from featurelung.models.regions import region_sizes, with_lung
+from featurelung.models.regions import lung_in, region_sizes
 from featurelung.scoring.cohort import Cohort
 from featurelung.scoring.finding import Finding
 from featurelung.scoring.outcomes import Outcome
@@ -32,7 +32,7 @@ def baseline_predictions(
     if not cohort.images:
         return
     sizes = region_sizes(pooler.estimator_, cohort.images, pooler.n_jobs)
-    has_lung = with_lung(pooler.estimator_, cohort.images, pooler.n_jobs)
+    has_lung = lung_in(sizes)
     plain = make_pipeline(SimpleImputer(), StandardScaler(), outcome.baseline())
     baseline = SlicePooler(plain, focal_class=pooler.focal_class, guard=False)
     for name, features in _baseline_features(pooler, cohort, sizes).items():

@@ -60,7 +60,8 @@ def model_findings(
 ) -> Iterator[Finding]:
     """Run the checks of one pipeline, which no other pipeline has a part in."""
     headline, splits = list(protocols.items())[-1]
-    yield from shift_findings(trial.by_image(headline))
+    predictions = trial.by_image(headline)
+    yield from shift_findings(predictions)
     yield from adaptation_findings(trial.adapted)
     if cohort.images:
         yield from lung_free_findings(
@@ -76,9 +77,7 @@ def model_findings(
         yield from mask_findings(cohort, masks)
         if _was_trained(protocols):
             yield from outside_findings(cohort, outcome, masks)
-            yield from thumbnail_findings(
-                cohort, outcome, summaries, splits, trial.by_image(headline)
-            )
+            yield from thumbnail_findings(cohort, outcome, summaries, splits, predictions)
     # The refits are compared with the last protocol that leaves the test split alone.
     inner = [name for name, splits in protocols.items() if not cohort.is_test[splits[0][1]].any()]
     if inner and _was_trained(protocols):

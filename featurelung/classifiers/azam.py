@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_consistent_length
 from featurelung._estimator import N_JOBS, SEQUENCE, integer, one_of, parameters, real
 from featurelung.classifiers.neural import NeuralClassifier
 from featurelung.execution.parallel import map_images
+from featurelung.image.arrays import spread_evenly
 from featurelung.image.bins import ValueRange
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import as_images, patients_of
@@ -151,7 +152,7 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
         with blaming(image.label, type(self).__name__):
             packed = [pack_picture(self._picture(region)) for region in self._slices(image)]
         count = min(len(packed), _MOST_TRAINING_SLICES)
-        return [packed[(2 * i + 1) * len(packed) // (2 * count)] for i in range(count)]
+        return [packed[index] for index in spread_evenly(count, len(packed))]
 
     def _slices(self, image: LoadedImage) -> Iterable[Region]:
         check_ndim(image, self.ndim_)
@@ -163,10 +164,6 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
 
     def _picture(self, region: Region) -> np.ndarray:
         return region.picture(self.image_size, self.value_range, crop=self.crop)
-
-    def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        state = super()._upgrade(state, version)
-        return state | {"ndim_": 2} if version == 1 and "units_" in state else state
 
 
 @parameters

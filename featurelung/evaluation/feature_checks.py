@@ -13,9 +13,9 @@ from sklearn.base import clone
 from featurelung._estimator import draw_seed, parameters
 from featurelung.image.arrays import bounding_box, grow_box, is_empty
 from featurelung.image.loaded import LoadedImage, Masks
-from featurelung.image.record import LungImage, as_images
+from featurelung.image.record import as_images
 from featurelung.image.steps import ImageStep
-from featurelung.models.inspection import image_steps, steps_of
+from featurelung.models.inspection import image_steps, steps_of, through
 from featurelung.preprocessing.masks import GrowMask, ResegmentMask, with_region
 
 # In voxels: how far along the border a nudge in or out holds.
@@ -70,16 +70,16 @@ def check_features(
     if n_repeats < 1:
         raise ValueError(f"n_repeats must be 1 or more. Got {n_repeats!r} instead.")
     before, after, extractor = _split(model, region)
-    images = _through(before, as_images(X))
+    images = through(before, as_images(X))
     volumes = np.array([_volume(image.load(), region) for image in images])
     images = [image for image, volume in zip(images, volumes, strict=True) if volume]
     if len(images) < 3:
         raise ValueError(f"check_features needs three or more images that have a {region} region.")
-    tables = [np.asarray(extractor.fit_transform(_through(after, images)))]
+    tables = [np.asarray(extractor.fit_transform(through(after, images)))]
     seed = draw_seed(random_state)
     for repeat in range(n_repeats):
         steps = [_PerturbMask(region=region, seed=seed + repeat), *after]
-        tables.append(np.asarray(extractor.transform(_through(steps, images))))
+        tables.append(np.asarray(extractor.transform(through(steps, images))))
     features = pd.Index(extractor.get_feature_names_out(), name="feature")
     ranks = pd.DataFrame(tables[0], columns=features).rank()
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -99,12 +99,6 @@ def _split(model: Any, region: str) -> tuple[list[ImageStep], list[ImageStep], A
     reshapes = [isinstance(s, ResegmentMask | GrowMask) and s.region == region for s in steps]
     place = [*reshapes, True].index(True)
     return steps[:place], steps[place:], clone(extractor)
-
-
-def _through(steps: list[ImageStep], images: list[LungImage]) -> list[LungImage]:
-    for step in steps:
-        images = step.transform(images)
-    return images
 
 
 def _volume(image: LoadedImage, region: str) -> float:

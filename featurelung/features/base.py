@@ -154,10 +154,6 @@ class Extractor(TransformerMixin, ImageEstimator):
         is_undefined = self.on_empty == "auto" and self.ndim_ == 3 and not self._is_size
         return np.nan if is_undefined or self.on_empty == "nan" else 0.0
 
-    def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        state = super()._upgrade(state, version)
-        return state | {"ndim_": 2} if version == 1 and "units_" in state else state
-
 
 def extract(
     extractors: Sequence[Extractor],

@@ -27,6 +27,11 @@ def resize_mask(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return resize(mask.view(np.uint8) * np.uint8(255), shape) > 127
 
 
+def spread_evenly(count: int, length: int) -> list[int]:
+    """Return the middles of `count` equal parts of `range(length)`. A short range repeats."""
+    return [(2 * part + 1) * length // (2 * count) for part in range(count)]
+
+
 def stack_slices(count: int, compute: Callable[[int], np.ndarray]) -> np.ndarray:
     """Stack planes as they come, so that the volume is never in memory twice."""
     first = compute(0)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from featurelung.image.arrays import spread_evenly
 from featurelung.image.hounsfield import AIR, SOFT_TISSUE, find_anchors
 from featurelung.image.loaded import LoadedImage, LoadedSlice, once
 from featurelung.io.grid import Box
@@ -18,9 +19,8 @@ _N_SAMPLED = 15
 
 def sampled_slices(scan: LoadedImage) -> Iterator[np.ndarray]:
     """Yield the pixels of a few evenly spread slices, which stand for the scan in statistics."""
-    n_slices = scan.shape[0]
-    for index in np.unique(((np.arange(_N_SAMPLED) + 0.5) * n_slices / _N_SAMPLED).astype(int)):
-        yield scan.slice(int(index)).pixels
+    for index in sorted(set(spread_evenly(_N_SAMPLED, scan.shape[0]))):
+        yield scan.slice(index).pixels
 
 
 def calibrated_crop(scan: LoadedImage, box: Box) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from featurelung.execution.cache import RecentVolumes
+from featurelung.image.arrays import spread_evenly
 from featurelung.image.loaded import ImageInput, LoadedImage, Masks, digests
 from featurelung.image.mask_file import MaskArray, MaskFile, MaskSource, as_mask_source
 from featurelung.image.placement import masks_of_slices, place
@@ -108,8 +109,7 @@ class LungImage:
         given, sources = self._given, self.source.slices()
         if self._steps and self.ndim == 3:
             # After resampling, the nearest of the file's slices stands for each new one.
-            count = self.shape[0]
-            nearest = [sources[(2 * i + 1) * len(sources) // (2 * count)] for i in range(count)]
+            nearest = [sources[index] for index in spread_evenly(self.shape[0], len(sources))]
             return [
                 self._with(_given=replace(given, source=source), _steps=(), _view=(self, index))
                 for index, source in enumerate(nearest)

@@ -42,6 +42,11 @@ class ImageEstimator(Estimator):
             if name not in _HOW_NOT_WHAT and not name.startswith("_")
         }
 
+    def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        state = super()._upgrade(state, version)
+        # In format 1, whatever was fitted had measured slices.
+        return state | {"ndim_": 2} if version == 1 and "units_" in state else state
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array = False

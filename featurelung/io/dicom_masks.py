@@ -105,9 +105,7 @@ def _fill(polygons: list[np.ndarray], scan: Grid) -> tuple[np.ndarray, Grid]:
     """Mark the pixel centres that lie inside an odd number of polygons, which leaves holes."""
     from skimage.draw import polygon2mask
 
-    places = [
-        np.round((points - scan.origin) @ np.linalg.inv(scan.steps), 4) for points in polygons
-    ]
+    places = [np.round((points - scan.origin) @ scan.inverse, 4) for points in polygons]
     every = np.concatenate(places)
     start = np.array([every[:, 0].mean(), *np.floor(every[:, 1:].min(axis=0))])
     shape = tuple(np.ceil(every[:, 1:].max(axis=0) - start[1:]).astype(int) + 1)

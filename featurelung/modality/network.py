@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from scipy.special import softmax
 
 from featurelung.image.arrays import bounding_box, to_unit_range
 from featurelung.image.margins import picture_box
@@ -40,9 +41,7 @@ def shrink(picture: np.ndarray) -> np.ndarray:
 
 def probabilities(thumbnails: np.ndarray, weights: bytes | None = None) -> np.ndarray:
     """Return each thumbnail's probability of each of `KINDS`."""
-    logits = runtime.run(weights or _shipped(), thumbnails[:, None])
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+    return softmax(runtime.run(weights or _shipped(), thumbnails[:, None]), axis=1)
 
 
 @cache

@@ -83,7 +83,12 @@ def image_steps(estimator: Any) -> list[ImageStep]:
 
 def segmented(estimator: Any, images: list[LungImage]) -> list[LungImage]:
     """Return the images as the estimator's `image_steps` leave them."""
-    for step in image_steps(estimator):
+    return through(image_steps(estimator), images)
+
+
+def through(steps: list[ImageStep], images: list[LungImage]) -> list[LungImage]:
+    """Return the images as these steps leave them."""
+    for step in steps:
         images = step.transform(images)
     return images
 

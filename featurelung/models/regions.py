@@ -32,8 +32,12 @@ def region_sizes(estimator: Any, images: list[LungImage], n_jobs: int | None) ->
 
 def with_lung(estimator: Any, images: list[LungImage], n_jobs: int | None) -> np.ndarray:
     """Tell which images show lung. Where the pipeline makes no lung mask, we assume so."""
-    sizes = region_sizes(estimator, images, n_jobs)
-    return (sizes["lung"] != 0).to_numpy() if "lung" in sizes else np.ones(len(images), bool)
+    return lung_in(region_sizes(estimator, images, n_jobs))
+
+
+def lung_in(sizes: pd.DataFrame) -> np.ndarray:
+    """Tell the same from `region_sizes` that are at hand."""
+    return (sizes["lung"] != 0).to_numpy() if "lung" in sizes else np.ones(len(sizes), bool)
 
 
 def _cached_sizes(memory: Memory, image: LoadedImage) -> tuple[dict[str, int], float]:

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from featurelung.image.arrays import boundary, resize, resize_mask, to_unit_range
+from featurelung.image.arrays import boundary, resize, resize_mask, spread_evenly, to_unit_range
 from featurelung.image.hounsfield import LUNG_WINDOW
 from featurelung.image.loaded import LoadedImage, Masks
 
@@ -142,7 +142,7 @@ def _slices_to_show(scan: LoadedImage) -> list[int]:
     areas = _areas(scan)
     held = np.flatnonzero(sum(areas.values()))
     held = held if len(held) else np.arange(scan.shape[0])
-    spread = held[((np.arange(_N_AXIAL) + 0.5) * len(held) / _N_AXIAL).astype(int)].tolist()
+    spread = held[spread_evenly(_N_AXIAL, len(held))].tolist()
     peaks = {int(a.argmax()) for name, a in areas.items() if name not in _LUNGS and a.any()}
     for peak in sorted(peaks)[:_N_AXIAL]:
         spread.pop(int(np.abs(np.array(spread) - peak).argmin()))
