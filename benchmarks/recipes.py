@@ -118,12 +118,12 @@ def ct_rivals():
 
 
 def xray_rivals():
-    data, blur = load("chest-xray-tb", "train"), fl.GaussianFilter(1)
+    data = load("chest-xray-tb", "train")
     rivals = {
         "The default": {},
         "Without the projection": {"features__changes": []},
-        "Blind to blur too": {"features__changes": [fl.UnsharpMask(4.5, amount=1.5), blur]},
-        "The lungs' box at 256 px": {"crop__size": 256},
+        "Blind to sharpening alone": {"features__changes": [fl.UnsharpMask(4.5, amount=1.5)]},
+        "Without curvature": {"features__extractor__curvature": "drop"},
     }
     for name, settings in rivals.items():
         model = fl.recipes.default("xray", n_jobs=-1).set_params(**settings)

@@ -18,6 +18,7 @@ from .execution.cache import clear_cache as clear_cache
 from .features.base import Extractor as Extractor
 from .features.combat import ComBat as ComBat
 from .features.covariates import CovariateFeatures as CovariateFeatures
+from .features.curvature import CurvatureFeatures as CurvatureFeatures
 from .features.deep import DeepFeatures as DeepFeatures
 from .features.densitometry import DensitometryFeatures as DensitometryFeatures
 from .features.gabor import GaborFeatures as GaborFeatures
@@ -51,6 +52,8 @@ from .models.explanation import Explanation as Explanation
 from .models.explanation import explain as explain
 from .models.guard import unfamiliar as unfamiliar
 from .models.pooling import SlicePooler as SlicePooler
+from .preprocessing.distortions import GammaCurve as GammaCurve
+from .preprocessing.distortions import GaussianNoise as GaussianNoise
 from .preprocessing.enhancers import ClusterEnhancer as ClusterEnhancer
 from .preprocessing.enhancers import ColorCodingEnhancer as ColorCodingEnhancer
 from .preprocessing.enhancers import HessianEnhancer as HessianEnhancer

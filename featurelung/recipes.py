@@ -430,16 +430,24 @@ def _default_ct() -> list[tuple[str, Any]]:
 
 
 def _default_xray() -> list[tuple[str, Any]]:
-    # Directions of edges are the same under any tone curve, but not under sharpening.
-    patterns = fl.MLDNFeatures(sigmas=(0.5, 1.0, 3.5), square_root=True)
-    sharpening = fl.UnsharpMask(4.5, amount=1.5)
+    patterns = _union(
+        mldn=fl.MLDNFeatures(sigmas=(0.5, 1.0, 3.5), square_root=True),
+        curvature=fl.CurvatureFeatures(square_root=True),
+    )
+    # The ways in which one hospital's machine and export differ from the next one's.
+    machines = [
+        fl.UnsharpMask(4.5, amount=1.5),
+        fl.GaussianFilter(1),
+        fl.GaussianNoise(3),
+        fl.GammaCurve(2),
+    ]
     return [
         ("resize", fl.Resampler(size=512, trim_margin=True)),
         ("window", fl.IntensityWindow()),
         ("segment", fl.UNetSegmenter()),
         ("crop", fl.Resampler(size=384, region="lung")),
-        ("features", fl.NuisanceProjection(patterns, [sharpening], shrinkage=0.5)),
-        ("classify", LogisticRegression(C=0.02, class_weight="balanced", max_iter=1000)),
+        ("features", fl.NuisanceProjection(patterns, machines, shrinkage=0.1)),
+        ("classify", LogisticRegression(C=0.01, class_weight="balanced", max_iter=1000)),
     ]
 
 

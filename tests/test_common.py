@@ -16,6 +16,7 @@ from featurelung.features.levels import LevelExtractor
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 SETTINGS = {
+    "CurvatureFeatures": {"sigmas": (1, 3)},
     "Resampler": {"size": (40, 50)},
     "DeepFeatures": {"model": "resnet18", "image_size": 32},
     "LawsFilter": {"kernels": "L5E5", "by_slice": True, "energy_distance": 2},
@@ -80,7 +81,7 @@ def assert_same(first, second):
 
 
 def test_all_are_found():
-    assert (len(EXTRACTORS), len(STEPS)) == (14, 30)
+    assert (len(EXTRACTORS), len(STEPS)) == (15, 32)
 
 
 @pytest.mark.parametrize("kind", STEPS + EXTRACTORS)
@@ -222,6 +223,7 @@ class TestExtractors:
             else {
                 fl.MRELBPFeatures: 12,
                 fl.MLDNFeatures: 8,
+                fl.CurvatureFeatures: 36,
                 fl.GaborFeatures: 17,
                 fl.WaveletFeatures: 32,
             }[kind]

@@ -119,3 +119,32 @@ def test_mldn_skips_flat_pixels():
     pixels[:, 30:] = 900.1
     mask = np.abs(np.indices(pixels.shape)[1] - 30) > 12
     assert not measure(fl.MLDNFeatures(), pixels, mask).any()
+
+
+def test_curvature_agrees_with_the_hessians_eigenvectors():
+    pixels = np.random.default_rng(0).normal(100, 20, (120, 120))
+    mask = np.pad(np.ones((60, 60), bool), 30)
+    smooth = ndimage.gaussian_filter(pixels, 2.5)
+    slope, bend, mean = [-1, 0, 1], [1, -2, 1], [1, 2, 1]
+    yy, xy, xx = (
+        ndimage.correlate(smooth, np.outer(*taps))[mask]
+        for taps in ((bend, mean), (slope, slope), (mean, bend))
+    )
+    values, vectors = np.linalg.eigh(np.array([[xx, -xy], [-xy, yy]]).transpose(2, 0, 1))
+    index = 2 / np.pi * np.arctan2(values.sum(1), values[:, 1] - values[:, 0])
+    along = vectors[np.arange(len(values)), :, np.abs(values).argmin(1)]
+    angle = (np.degrees(np.arctan2(along[:, 1], along[:, 0])) + 15) % 180
+    weights = np.hypot(*values.T)
+    expected = np.histogram2d(index, angle, (5, 6), ((-1, 1), (0, 180)), weights=weights)[0]
+    row = measure(fl.CurvatureFeatures(sigmas=[2.5], grid=1), pixels, mask)
+    np.testing.assert_allclose(row[:30], expected.ravel() / weights.sum(), atol=2e-3)
+
+
+def test_curvature_finds_the_rough_cell_at_any_contrast():
+    pixels = np.random.default_rng(0).normal(0, 1, (128, 128))
+    pixels[:64, 64:] *= 5
+    mask, extractor = np.ones((128, 128), bool), fl.CurvatureFeatures(sigmas=[2], grid=2)
+    row = measure(extractor, pixels, mask)
+    np.testing.assert_allclose(measure(extractor, 7 * pixels + 100, mask), row, atol=2e-3)
+    assert (row.reshape(4, 36)[:, -1] > 0.9).tolist() == [False, True, False, False]
+    assert not measure(extractor, np.full((128, 128), 80.0), mask).reshape(4, 36)[:, :30].any()
