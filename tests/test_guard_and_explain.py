@@ -59,6 +59,18 @@ def test_nearly_empty_bins_do_not_blind_the_guard():
     assert found["is_unfamiliar"].tolist() == [False] * 10 + [True]
 
 
+def test_a_small_shift_of_every_feature_is_noticed_in_a_wide_table():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(260, 900))
+    rows[250:] += rng.choice((-2.5, 2.5), 900)
+    table = pd.DataFrame(rows)
+    model = Ridge().fit(table[:50], np.arange(50))
+    found = fl.unfamiliar(model, table[50:], training=table[:50])
+    assert (found["distance"] < found["limit"]).all()
+    assert found["is_unfamiliar"].tolist() == [False] * 200 + [True] * 10
+    assert "over all features, and most in" in found["reason"].iloc[-1]
+
+
 def test_an_unfamiliar_input_gets_no_label(model, data):
     pooler = fl.SlicePooler.from_fitted(model)
     images = [*data.images[30:32], *map(shifted, data.images[30:33])]

@@ -17,6 +17,9 @@ from featurelung.splitting.folds import PatientFolds
 _LEAST_LIMIT = 10.0
 # In a wide histogram, a bin that is nearly always empty lies thousands of deviations out when not.
 _FEATURES_PER_STRAY = 600
+# Such a table also hides a shift of all its features by a few deviations each, so their typical
+# distance has a limit too. No one feature counts for more than the cap.
+_LEAST_TYPICAL_LIMIT, _TYPICAL_MARGIN, _TYPICAL_CAP = 2.0, 1.15, 6.0
 _FEWEST_PATIENTS, _N_NAMED, _N_LEVELS = 3, 3, 16
 
 # Plain arrays, so that a saved model names no class of ours for it.
@@ -28,7 +31,8 @@ def unfamiliar(model: Any, X: Any, *, training: Any = None, groups: Any = None) 
 
     An image's distance is that of its farthest feature, in standard deviations of the training
     data; for every 600 features, one more of the farthest is passed over. Only values outside the
-    training range count. A familiar image can still be misjudged.
+    training range count. With 600 features or more, an image is also unfamiliar if they lie too
+    far out all together. A familiar image can still be misjudged.
 
     Parameters
     ----------
@@ -45,7 +49,8 @@ def unfamiliar(model: Any, X: Any, *, training: Any = None, groups: Any = None) 
     Returns
     -------
     DataFrame
-        `distance`, `limit`, `is_unfamiliar`, and a `reason` that names the features at fault.
+        `distance` and its `limit`; `typical_distance`, the root mean square over all features, and
+        its `typical_limit`; `is_unfamiliar`; and a `reason` that names the features at fault.
 
     Examples
     --------
@@ -80,11 +85,18 @@ def profile_of(model: Any, X: Any, patients: np.ndarray) -> Profile | None:
         return None
     table = _numeric(parts.table(X))
     held_out = [
-        _distances(_deviations(_statistics(table.iloc[train]), table.iloc[test]))
+        _distances(_statistics(table.iloc[train]), table.iloc[test])
         for train, test in PatientFolds().split(table, groups=patients)
     ]
-    limit = max(_LEAST_LIMIT, 2 * float(np.quantile(np.concatenate(held_out), 0.99)))
-    return _statistics(table) | {"limit": limit, "levels": levels_of(table)}
+    farthest, typical = np.quantile(np.concatenate(held_out, axis=1), 0.99, axis=1).tolist()
+    is_wide = table.shape[1] >= _FEATURES_PER_STRAY
+    return _statistics(table) | {
+        "limit": max(_LEAST_LIMIT, 2 * farthest),
+        "typical_limit": max(_LEAST_TYPICAL_LIMIT, _TYPICAL_MARGIN * typical)
+        if is_wide
+        else np.inf,
+        "levels": levels_of(table),
+    }
 
 
 def levels_of(table: pd.DataFrame) -> np.ndarray:
@@ -98,15 +110,27 @@ def compare_with(profile: Profile, model: Any, X: Any) -> pd.DataFrame:
     """Return the table of `unfamiliar`."""
     parts = FeatureModel.of(model, X)
     assert parts is not None
-    table, limit = _numeric(parts.table(X)), profile["limit"]
-    deviations = _deviations(profile, table)
-    distances = _distances(deviations)
-    reasons = [
-        _reason(pd.Series(row, table.columns), limit) if distance > limit else None
-        for row, distance in zip(deviations, distances, strict=True)
-    ]
-    found = {"distance": distances, "limit": limit, "is_unfamiliar": distances > limit}
-    return pd.DataFrame(found).assign(reason=pd.Series(reasons, dtype=object))
+    table = _numeric(parts.table(X))
+    farthest, typical = _distances(profile, table)
+    limit, typical_limit = profile["limit"], profile["typical_limit"]
+    is_unfamiliar = (farthest > limit) | (typical > typical_limit)
+    reasons = pd.Series([None] * len(table), dtype=object)
+    for row, outliers in zip(
+        np.flatnonzero(is_unfamiliar), _outliers(profile, table[is_unfamiliar]), strict=True
+    ):
+        reasons[row] = _reason(
+            pd.Series(outliers, table.columns), limit, farthest[row], typical[row]
+        )
+    return pd.DataFrame(
+        {
+            "distance": farthest,
+            "limit": limit,
+            "typical_distance": typical,
+            "typical_limit": typical_limit,
+            "is_unfamiliar": is_unfamiliar,
+            "reason": reasons,
+        }
+    )
 
 
 def withheld(answers: pd.DataFrame) -> pd.DataFrame:
@@ -126,20 +150,31 @@ def _statistics(table: pd.DataFrame) -> Profile:
 
 
 def _deviations(profile: Profile, table: pd.DataFrame) -> np.ndarray:
-    values = table.to_numpy()
     # A feature that never varied has no scale, and the model has learnt nothing from it.
     varies = profile["std"] > 1e-9 * np.abs(profile["mean"])
-    counts = varies & ((values < profile["min"]) | (values > profile["max"]))
-    gaps = np.abs(values - profile["mean"])
-    return np.divide(gaps, profile["std"], out=np.zeros_like(gaps), where=counts)
+    gaps = np.abs(table.to_numpy() - profile["mean"])
+    return np.divide(gaps, profile["std"], out=np.zeros_like(gaps), where=varies & ~np.isnan(gaps))
 
 
-def _distances(deviations: np.ndarray) -> np.ndarray:
-    n_skipped = deviations.shape[1] // _FEATURES_PER_STRAY
-    return np.sort(deviations)[:, : deviations.shape[1] - n_skipped].max(axis=1, initial=0)
+def _outliers(profile: Profile, table: pd.DataFrame) -> np.ndarray:
+    """Return the deviations of the values outside the training range, and 0 for the others."""
+    values = table.to_numpy()
+    is_outside = (values < profile["min"]) | (values > profile["max"])
+    return np.where(is_outside, _deviations(profile, table), 0)
 
 
-def _reason(deviations: pd.Series, limit: float) -> str:
-    farthest = deviations[deviations > limit].nlargest(_N_NAMED)
-    named = ", ".join(f"{name} ({distance:.0f})" for name, distance in farthest.items())
-    return f"over {limit:.0f} deviations from the training data in {named}"
+def _distances(profile: Profile, table: pd.DataFrame) -> np.ndarray:
+    """Return each row's farthest distance, and each row's typical one."""
+    width = table.shape[1]
+    counted = np.sort(_outliers(profile, table))[:, : width - width // _FEATURES_PER_STRAY]
+    squares = np.minimum(_deviations(profile, table), _TYPICAL_CAP) ** 2
+    return np.array([counted.max(axis=1, initial=0), np.sqrt(squares.sum(axis=1) / max(width, 1))])
+
+
+def _reason(outliers: pd.Series, limit: float, farthest: float, typical: float) -> str:
+    at_fault = outliers[outliers > (limit if farthest > limit else 0)].nlargest(_N_NAMED)
+    named = ", ".join(f"{name} ({distance:.0f})" for name, distance in at_fault.items())
+    if farthest > limit:
+        return f"over {limit:.0f} deviations from the training data in {named}"
+    overall = f"{typical:.1f} deviations from the training data over all features"
+    return f"{overall}, and most in {named}" if named else overall
