@@ -26,11 +26,11 @@ XRAY_SHARES = {"chest-xray-tb": 1.0}
 TUMOURS = "lung-ct-tumour"
 NOT_CT = "not-ct"
 TUMOUR_SHARES = {
-    "covid-ct-medseg": 0.33,
+    "covid-ct-medseg": 0.28,
     "covid-ct-sirm": 0.17,
-    "lung-ct-kaggle": 0.10,
-    "lung-ct-lctsc": 0.13,
-    TUMOURS: 0.25,
+    "lung-ct-kaggle": 0.11,
+    "lung-ct-lctsc": 0.15,
+    TUMOURS: 0.27,
     NOT_CT: 0.02,
 }
 
@@ -68,17 +68,23 @@ def training_slices(name: str, labeller: Path | None = None) -> Iterator[Slice]:
         return
     images = training_images(name)
     patients = sorted({image.patient for image in images})
-    held_out = _VALIDATION_PATIENTS.get(name, set(patients[::8]))
+    held_out = validation_patients(name, patients)
     for image in images:
         masks = dict(image.annotations)
-        if "lung" not in masks:
-            masks["lung"] = _lung_around(masks["tumour"], image, labeller)
-        # The sets without lesion masks predate COVID-19: we take them to be free of its lesions.
-        # Likewise for tumours, which are rare on the slices of the other sets.
-        for region in ("lesion", "tumour"):
-            masks.setdefault(region, np.zeros_like(masks["lung"]))
-        masks["lung"] = masks["lung"] | masks["lesion"]
+        if "lung" in masks:
+            # The sets without lesion masks predate COVID-19: we take them to be free of its
+            # lesions. Likewise for tumours, which are rare on their slices.
+            for region in ("lesion", "tumour"):
+                masks.setdefault(region, np.zeros_like(masks["lung"]))
+            masks["lung"] = masks["lung"] | masks["lesion"]
+        else:
+            masks |= _model_labels(masks["tumour"], image, labeller)
         yield Slice(image, masks, image.patient in held_out)
+
+
+def validation_patients(name: str, patients: list[str]) -> set[str]:
+    """Return which of a set's sorted training patients the first stage holds out."""
+    return _VALIDATION_PATIENTS.get(name, set(patients[:: 4 if name == "covid-ct-sirm" else 8]))
 
 
 def training_images(name: str) -> list[fl.LungImage]:
@@ -88,13 +94,22 @@ def training_images(name: str) -> list[fl.LungImage]:
     return [image for image in images if image.name not in _MISLABELLED]
 
 
-def _lung_around(tumour: np.ndarray, image: fl.LungImage, labeller: Path | None) -> np.ndarray:
-    """Join a model's lung mask to the tumour, and close the seam between them."""
-    (labelled,) = fl.DeepLabSegmenter(weights=labeller, regions=["lung"]).transform([image])
+def _model_labels(
+    tumour: np.ndarray, image: fl.LungImage, labeller: Path | None
+) -> dict[str, np.ndarray]:
+    """Join a model's lung mask to the tumour, and close the seam between them.
+
+    The slice counts as free of lesions only if the model sees next to none away from the tumour.
+    """
+    (labelled,) = fl.DeepLabSegmenter(weights=labeller).transform([image])
     lung = labelled.masks["lung"] | tumour
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
     closed = cv2.morphologyEx(lung.view(np.uint8), cv2.MORPH_CLOSE, disc)
-    return lung | (closed & cv2.dilate(tumour.astype(np.uint8), disc, iterations=2)).view(bool)
+    near = cv2.dilate(tumour.astype(np.uint8), disc, iterations=2).view(bool)
+    masks = {"lung": lung | (closed.view(bool) & near)}
+    if np.sum(labelled.masks["lesion"] & ~near) < 0.01 * lung.sum():
+        masks["lesion"] = np.zeros_like(lung)
+    return masks
 
 
 def _pictures_without_ct() -> Iterator[Slice]:

@@ -38,31 +38,31 @@ class Plan:
     validated: tuple[int, float]
     final: tuple[int, float]
     is_fine_tuned: bool = False
+    frozen: tuple[str, ...] = ()
     # Among validation patients, lung nearly always reached this logit somewhere, and bowel gas
     # and blankets seldom did.
     least_lung_peak: float | None = None
     # The network draws tumours too small: their outline fitted best at this logit.
     tumour_edge: float | None = None
-    # Other shipped weights, which draw the lesions instead.
-    lesion_from: str | None = None
 
 
 # These travel in the weights, and tell the segmenter how to read its maps.
-_NOTES = ("least_lung_peak", "tumour_edge", "lesion_from")
+_NOTES = ("least_lung_peak", "tumour_edge")
 
 PLANS = {
     "deeplab": Plan(
-        architecture={"name": "deeplab", "width": 0.25},
-        regions=("lung", "lesion", "tumour"),
+        architecture={"name": "deeplab", "width": 0.25, "guided": True},
+        regions=("lung", "lesion", "consolidation", "tumour"),
         shares=TUMOUR_SHARES,
         modality="ct",
         image_size=320,
-        validated=(10, 7e-4),
-        final=(12, 5e-4),
+        validated=(30, 1e-3),
+        final=(40, 7e-4),
         is_fine_tuned=True,
+        # The first layers have learnt CT already, and would take two fifths of the time.
+        frozen=("shallow",),
         least_lung_peak=4.5,
-        tumour_edge=-2.0,
-        lesion_from="deeplab_v1",
+        tumour_edge=0.0,
     ),
     "segnet": Plan(
         architecture={"name": "segnet", "width": 0.25},
@@ -93,7 +93,7 @@ def make_task(plan: Plan, labeller: Path | None, *, hold_out: bool) -> MaskTask:
         kept: list[Example] = []
         for item in training_slices(name, labeller):
             view = VIEWS[plan.modality](item.image.pixels, item.image.units, plan.image_size)
-            masks = {region: item.masks[region] for region in plan.regions}
+            masks = {name: mask for name, mask in item.masks.items() if name in plan.regions}
             example = Example.of(view, masks, item.image.patient)
             (validation if hold_out and item.is_validation else kept).append(example)
         examples += kept
@@ -128,6 +128,7 @@ def main() -> None:
             learning_rate=rate,
             seed=int(not is_first),
             settling=0.4 if is_first else 1.0,
+            frozen=plan.frozen,
             checkpoint=options.work,
             compile=True,
             verbose=True,

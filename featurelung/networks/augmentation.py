@@ -74,24 +74,26 @@ class CTAugmenter:
                 pixels, targets["lesion"] = _paste_lesions(
                     pixels, free, self.lesions.draw(rng), rng
                 )
+                targets.pop("consolidation", None)
             elif self.tumours and is_healthy and "tumour" in targets and rng.random() < 0.6:
                 pixels, targets = _paste_tumour((pixels, targets), self.tumours.draw(rng), rng)
         angle = rng.uniform(-15, 15)
-        if rng.random() < 0.35:
+        if rng.random() < 0.2:
             angle += 90 * rng.integers(1, 4) + rng.uniform(-20, 20)
         zoom = rng.uniform(1.15, 1.5) if rng.random() < 0.12 else np.exp(rng.uniform(-0.3, 0.18))
         pixels, targets = _warp((pixels, targets), self.side, angle, zoom, 0.18, rng)
         if rng.random() < 0.12:
             _narrow_field_of_view(pixels, targets, rng)
         pixels = _change_texture(pixels, rng)
-        if rng.random() < 0.15:
+        if rng.random() < 0.08:
             # A filter on a small image, which the view then enlarges.
             pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(1.3, 3.6))
         if rng.random() < 0.04:
             # A soft-tissue window shows the lungs black, and with them most lesions.
             floor = rng.uniform(0.5, 0.76)
             pixels = (pixels - floor) * _TISSUE / (_TISSUE - floor)
-            targets.pop("lesion", None)
+            for region in ("lesion", "consolidation"):
+                targets.pop(region, None)
         return _change_window(pixels, rng), targets
 
 
@@ -184,13 +186,16 @@ def _paste_lesions(
         cv2.warpAffine(layer, matrix, lung.shape[::-1])
         for layer in (donor_targets["lesion"], opacity)
     )
+    if rng.random() < 0.35:
+        # Most donors are severely ill. Early disease is a few small patches.
+        lesion *= _smooth_field(lung.shape, rng, int(rng.integers(8, 20))) > rng.uniform(0, 0.9)
     blend = np.minimum(cv2.GaussianBlur(lesion, (0, 0), rng.uniform(0.8, 2)) * 1.3, 1) * lung
-    opacity = np.minimum(opacity * rng.uniform(0.55, 1.25), 1.05)
+    opacity = np.minimum(opacity * rng.uniform(0.45, 1.25), 1.05)
     return pixels + blend * opacity * np.maximum(_TISSUE - pixels, 0), lesion * lung
 
 
 def _paste_tumour(sample: Sample, donor: Example, rng: np.random.Generator) -> Sample:
-    """Put a donor's tumour in a lung, mostly enlarged and against the wall or mediastinum."""
+    """Put a donor's tumour in a lung, often enlarged and against the wall or mediastinum."""
     pixels, targets = sample
     lung = (targets["lung"] > 0.5).view(np.uint8)
     donor_pixels, donor_targets = donor.unpack()
@@ -198,10 +203,13 @@ def _paste_tumour(sample: Sample, donor: Example, rng: np.random.Generator) -> S
     donor_radius = np.sqrt(len(donor_points) / np.pi)
     depth = cv2.distanceTransform(lung, cv2.DIST_L2, 3)
     # A mass that left no lung around it would look like the heart or the diaphragm's dome.
-    largest = min(0.13 * max(pixels.shape), 0.95 * depth.max())
-    radius = min(donor_radius * np.exp(rng.uniform(-0.1, 1.5)), largest)
+    largest = min(0.15 * max(pixels.shape), depth.max())
+    if rng.random() < 0.4:
+        radius = rng.uniform(0.45, 1) * largest
+    else:
+        radius = min(donor_radius * np.exp(rng.uniform(-0.3, 0.45)), largest)
     is_attached = rng.random() < 0.7
-    sites = np.argwhere((depth > 0.3 * radius) & (depth < (radius if is_attached else np.inf)))
+    sites = np.argwhere((depth > 0.2 * radius) & (depth < (radius if is_attached else np.inf)))
     if largest < 0.035 * max(pixels.shape) or not len(sites):
         return sample
     linear = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 360), radius / donor_radius)[:, :2]

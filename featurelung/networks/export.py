@@ -63,15 +63,15 @@ def load_weights(
     """Give a module the weights of its exported twin.
 
     Where the model scores the `known` regions and the module the `wanted` ones, each region
-    keeps its row of the scorer, and a new region starts fresh.
+    keeps its row of the scorers. A new region, or a scorer that the model lacks, starts fresh.
     """
     stored = {
         tensor.name.removesuffix(_HALF): torch.tensor(numpy_helper.to_array(tensor))
         for tensor in onnx.load_from_string(model).graph.initializer
     }
     for name, value in module.state_dict().items():
-        if wanted and name.startswith("scorer."):
-            for region in set(wanted) & set(known):
+        if wanted and name.partition(".")[0].endswith("scorer"):
+            for region in set(wanted) & set(known) if name in stored else ():
                 value[wanted.index(region)] = stored[name][known.index(region)]
         elif value.ndim:
             value.copy_(stored[name])

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch.nn import functional
@@ -17,6 +18,11 @@ from featurelung.networks.export import load_weights, to_onnx
 from featurelung.networks.modules import build
 from featurelung.networks.schedule import Schedule
 from featurelung.networks.training import Batch, History, train
+
+# A region that covers fewer pixels of a crop is a sliver, whose own Dice score is noise.
+_LEAST_AREA = 12
+# A tumour is a small part of a lung, and the part that a lung mask most often leaves out.
+_TUMOUR_IN_LUNG_WEIGHT = 5
 
 
 @dataclass
@@ -53,15 +59,23 @@ class MaskTask:
             yield self._stack([e.unpack() for e in self.validation[start : start + size]])
 
     def loss(self, outputs: torch.Tensor, *targets: torch.Tensor) -> torch.Tensor:
-        """Return the loss; the Dice term is pooled over the batch and averaged over regions."""
-        truth, known = targets
-        predicted = outputs.sigmoid() * known
-        axes = (0, 2, 3)
-        dice = (2 * (predicted * truth).sum(axes) + 1) / (predicted.sum(axes) + truth.sum(axes) + 1)
+        """Return the loss of logits, given the true masks and each pixel's weight.
+
+        Dice pooled over a batch hardly notices a small finding, so "dice+entropy" averages it
+        with the Dice of each image that shows the region.
+        """
+        truth, weights = targets
+        predicted = outputs.sigmoid() * weights
+        shared, area = (predicted * truth).sum((2, 3)), (truth * weights).sum((2, 3))
+        total = predicted.sum((2, 3)) + area
+        pooled = (2 * shared.sum(0) + 1) / (total.sum(0) + 1)
         if self.loss_name == "dice":
-            return -dice.mean()
-        entropy = functional.binary_cross_entropy_with_logits(outputs, truth, known)
-        return 1 - dice.mean() + 3 * entropy
+            return -pooled.mean()
+        shows = area >= _LEAST_AREA
+        misses = (1 - (2 * shared + 1) / (total + 1)) * shows
+        by_image = 1 - misses.sum(0) / shows.sum(0).clamp(min=1)
+        entropy = functional.binary_cross_entropy_with_logits(outputs, truth, weights)
+        return 1 - (pooled + by_image).mean() / 2 + 3 * entropy
 
     def identity(self) -> Any:
         """Return all that the run depends on."""
@@ -71,15 +85,27 @@ class MaskTask:
         height, width = np.max([pixels.shape for pixels, _ in samples], axis=0)
         inputs = np.zeros((len(samples), 1, height, width), np.float32)
         truth = np.zeros((len(samples), len(self.regions), height, width), np.float32)
-        known = np.zeros((len(samples), len(self.regions), 1, 1), np.float32)
+        weights = np.zeros_like(truth)
         for row, (pixels, targets) in enumerate(samples):
             area = np.s_[: pixels.shape[0], : pixels.shape[1]]
             inputs[row, 0][area] = pixels
             for channel, region in enumerate(self.regions):
                 if region in targets:
                     truth[row, channel][area] = targets[region]
-                    known[row, channel] = 1
-        return inputs, truth, known
+                    weights[row, channel][area] = _pixel_weights(region, targets)
+        return inputs, truth, weights
+
+
+def _pixel_weights(region: str, targets: dict[str, np.ndarray]) -> np.ndarray | float:
+    """Return how much each pixel counts for a region."""
+    if "tumour" not in targets:
+        return 1
+    if region == "lung":
+        return 1 + (_TUMOUR_IN_LUNG_WEIGHT - 1) * targets["tumour"]
+    if region == "lesion":
+        # A tumour looks like consolidation. Teaching that it is no lesion loses real lesions.
+        return 1 - cv2.dilate(targets["tumour"], np.ones((7, 7), np.uint8))
+    return 1
 
 
 def train_mask_network(

@@ -83,6 +83,9 @@ class _Run:
         self.task, self.schedule, self.device = task, schedule, device
         self.checkpoint = self._checkpoint_path(module)
         self.module = module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.frozen = [self.module.get_submodule(name) for name in schedule.frozen]
+        for part in self.frozen:
+            part.requires_grad_(False)
         self.forward = (
             torch.compile(self.module, dynamic=False) if schedule.compile else self.module
         )
@@ -123,6 +126,8 @@ class _Run:
     def _learn(self, epoch: int, rng: np.random.Generator) -> float:
         schedule = self.schedule
         self.module.train()
+        for part in self.frozen:
+            part.eval()
         for layer in self.module.modules():
             if isinstance(layer, SamplingLayer):
                 layer.train(epoch < (1 - schedule.settling) * schedule.epochs)

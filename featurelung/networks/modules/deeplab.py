@@ -13,9 +13,15 @@ from featurelung.networks.modules.layers import Depthwise, centred, conv_relu, s
 
 
 class DeepLab(nn.Module):
-    """Output stride 16 and no image-pooling branch. `width=1` is a head of 256 channels."""
+    """Output stride 16 and no image-pooling branch. `width=1` is a head of 256 channels.
 
-    def __init__(self, n_outputs: int, width: float = 1.0, imagenet: bool = False) -> None:
+    The head scores every fourth pixel, which is too coarse for a small tumour. With `guided`, it
+    also says how the score changes with brightness there, so outlines follow the image's edges.
+    """
+
+    def __init__(
+        self, n_outputs: int, width: float = 1.0, guided: bool = False, imagenet: bool = False
+    ) -> None:
         super().__init__()
         backbone: Any = timm.create_model(
             "mobilenetv2_100.ra_in1k", pretrained=imagenet, in_chans=1, output_stride=16
@@ -40,6 +46,9 @@ class DeepLab(nn.Module):
         )
         self.scorer = nn.Conv2d(channels, n_outputs, 1)
         nn.init.constant_(self.scorer.bias, -2.0)  # type: ignore[arg-type]
+        self.slope_scorer = nn.Conv2d(channels, n_outputs, 1, bias=False) if guided else None
+        if self.slope_scorer is not None:
+            nn.init.zeros_(self.slope_scorer.weight)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """Return one map of logits for each region."""
@@ -47,7 +56,11 @@ class DeepLab(nn.Module):
         deep = self.deep(detail)
         context = self.merge(torch.cat([branch(deep) for branch in self.pyramid], 1))
         features = self.decoder(torch.cat([_enlarge(context), self.skip(detail)], 1))
-        return _enlarge(self.scorer(features).float())
+        logits = _enlarge(self.scorer(features).float())
+        if self.slope_scorer is None:
+            return logits
+        brightness = centred(functional.avg_pool2d(images, 3, 1, 1, count_include_pad=False))
+        return logits + _enlarge(self.slope_scorer(features).float()) * brightness
 
 
 def _separable(inputs: int, outputs: int, dilation: int = 1) -> nn.Sequential:
