@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import torch
 from onnx import numpy_helper
+from onnxscript import optimizer
 from torch import nn
 
 from featurelung.networks.runtime import METADATA_KEY
@@ -50,6 +51,9 @@ def to_onnx(
     finally:
         logger.setLevel(level)
     assert program is not None
+    # The exporter computes zero biases and limits, and ONNX Runtime fuses only around constants.
+    optimizer.fold_constants(program.model, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(program.model)
     model = program.model_proto
     _drop_debug_notes(model)
     _halve_kernels(model.graph)
