@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field
 from importlib import import_module
 from numbers import Integral, Real
 from types import ModuleType
@@ -16,7 +16,7 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from featurelung._docstrings import inherit_docs
 
@@ -103,6 +103,12 @@ class Estimator(PublicName, BaseEstimator):
         cls._parameter_constraints = {
             name: rule for rules in inherited for name, rule in rules.items()
         }
+
+    def _validate_params(self) -> None:
+        # scikit-learn's own checks the defaults too, as slowly as a nodule is measured.
+        kind = type(self)
+        given = {k: v for k, v in vars(self).items() if v is not getattr(kind, k, MISSING)}
+        validate_parameter_constraints(self._parameter_constraints, given, kind.__name__)
 
     def _check_each(
         self, name: str, rule: Interval | StrOptions, length: int | None = None

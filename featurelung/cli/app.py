@@ -1,11 +1,13 @@
 """The commands' arguments and help. The work is imported on use, so that help is instant."""
 
+import gc
 import os
 import sys
 import warnings
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -221,8 +223,7 @@ def _run(name: str, *, jobs: int, any_image: bool = False, **options: Any) -> No
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: say(f"Warning: {message}")
         try:
-            module = import_module(f"featurelung.cli.{_MODULES.get(name, name)}")
-            getattr(module, name)(run, **options)
+            getattr(_import(f"featurelung.cli.{_MODULES.get(name, name)}"), name)(run, **options)
         except (ValueError, OSError, ImportError) as error:
             say(f"Error: {error}")
             sys.exit(2)
@@ -232,3 +233,13 @@ def _run(name: str, *, jobs: int, any_image: bool = False, **options: Any) -> No
     if n_failed := len(run.failures.errors):
         say(f"Left out {n_failed} file(s) that could not be used; the rest was processed.")
         sys.exit(1)
+
+
+def _import(name: str) -> ModuleType:
+    """Import a module. The libraries make no garbage, and searching them for it takes 0.5 s."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()

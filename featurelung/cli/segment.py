@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import shutil
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
-from uuid import uuid4
 
 import pandas as pd
 
@@ -17,9 +14,12 @@ from featurelung.cli.run import Run
 from featurelung.cli.screening import NOUNS, recognise, refuse_others
 from featurelung.cli.tables import beside
 from featurelung.cli.worklist import NO_LUNG, OK, Worklist
-from featurelung.datasets.masks import write_masks
+from featurelung.datasets.masks import write_loaded
+from featurelung.execution.cache import Memory
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.mask_names import scan_stems
+from featurelung.image.record import LungImage
+from featurelung.image.sources import Source
 from featurelung.io.errors import ImageError
 from featurelung.io.pictures import write_png
 from featurelung.io.tables import write_table
@@ -36,10 +36,23 @@ _CT_REGIONS = ("lung", "lesion", "consolidation", "tumour")
 _THUMBNAIL_SIDE = 256
 
 
+class _Named(NamedTuple):
+    """An image, and the name that its files start with."""
+
+    image: LungImage
+    stem: str
+
+    @property
+    def source(self) -> Source:
+        return self.image.source
+
+    def load(self) -> tuple[LoadedImage, str]:
+        return self.image.load(), self.stem
+
+
 class _Measured(NamedTuple):
     numbers: dict[str, Any]
     reason: str | None
-    sheet: Path
     thumbnail: str
 
 
@@ -53,26 +66,23 @@ def segment(
     overwrite: bool,
 ) -> None:
     """Write masks/, overlays/, scans.csv and scans.html."""
-    with (
-        results(out, [*_FOLDERS, "scans.csv", "scans.html"], overwrite, run.inputs) as draft,
-        TemporaryDirectory(prefix="featurelung-", ignore_cleanup_errors=True) as temporary,
-    ):
-        # A large run's masks would outgrow the cache in memory, and be found twice.
-        scratch = Path(temporary)
+    with results(out, [*_FOLDERS, "scans.csv", "scans.html"], overwrite, run.inputs) as draft:
         work = read_inputs(run, inputs, "scan", skip=[out / name for name in _FOLDERS])
-        modalities = _attach_segmenters(work, modality, cache or scratch)
-        measured, rows = {}, work.rows(OK)
-        outcomes = work.each(partial(_measure, scratch), work.at(rows), "Segmenting")
-        for row, found in zip(rows, outcomes, strict=True):
+        modalities = _attach_segmenters(work, modality, cache or False)
+        for name in _FOLDERS:
+            (draft / name).mkdir()
+        rows = work.rows(OK)
+        stems = scan_stems([image.source for image in work.at(rows)])
+        named = list(map(_Named, work.at(rows), stems))
+        outcomes = work.each(partial(_process, draft, format), named, "Segmenting")
+        measured, names = {}, {}
+        for row, stem, found in zip(rows, stems, outcomes, strict=True):
             if isinstance(found, ImageError):
                 work.fail([row], found)
             else:
                 work.mark([row], OK if found.numbers["lung_pixels"] else NO_LUNG, found.reason)
-                measured[row] = found
-        names = work.together(partial(_write_masks, work, draft / "masks", format), NO_LUNG)
-        (draft / "overlays").mkdir()
-        for row, name in names.items():
-            shutil.move(measured[row].sheet, draft / "overlays" / f"{name}.png")
+                measured[row], names[row] = found, stem
+        work.require_usable()
 
         table = pd.DataFrame([measured[row].numbers for row in names], list(names), list(COLUMNS))
         table = table.reindex(work.cells.index).astype(COLUMNS)
@@ -85,7 +95,7 @@ def segment(
         (draft / "scans.html").write_text(page, encoding="utf-8", errors="replace")
 
 
-def _attach_segmenters(work: Worklist, modality: str | None, cache: Path) -> pd.Series:
+def _attach_segmenters(work: Worklist, modality: str | None, cache: Memory) -> pd.Series:
     """Give each image the segmenter of the asked modality, or else of its own; return which."""
     kinds = recognise(work)
     refuse_others(work, kinds, *([modality] if modality else NOUNS))
@@ -102,21 +112,11 @@ def _attach_segmenters(work: Worklist, modality: str | None, cache: Path) -> pd.
     return pd.Series(used, dtype=object)
 
 
-def _measure(scratch: Path, image: LoadedImage) -> _Measured:
-    """Do all that needs the pixels, so that they are read once."""
-    numbers, reason = lung_row(image)
-    path = scratch / f"{uuid4()}.png"
-    write_png(path, sheet(image))
-    return _Measured(numbers, reason, path, jpeg_address(thumbnail(image, _THUMBNAIL_SIDE)))
-
-
-def _write_masks(
-    work: Worklist, folder: Path, format: str | None, rows: list[int]
-) -> dict[int, str]:
-    """Return the name that each row's files start with."""
-    shutil.rmtree(folder, ignore_errors=True)  # What an earlier try left.
-    folder.mkdir()
-    images = work.at(rows)
-    write_masks(images, folder, format=format, n_jobs=work.run.jobs)
-    stems = scan_stems([image.source for image in images]) if images else []
-    return dict(zip(rows, stems, strict=True))
+def _process(draft: Path, format: str | None, named: tuple[LoadedImage, str]) -> _Measured:
+    """Do all that needs the pixels or the masks, so that they are read and found once."""
+    image, stem = named
+    (numbers, reason), views = lung_row(image), sheet(image)
+    small = jpeg_address(thumbnail(image, _THUMBNAIL_SIDE))
+    write_loaded(image, draft / "masks", stem, format)
+    write_png(draft / "overlays" / f"{stem}.png", views)
+    return _Measured(numbers, reason, small)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -10,14 +10,14 @@ from typing import TypeVar
 import pandas as pd
 
 from featurelung.cli.run import Run, file_of
-from featurelung.execution.parallel import map_images
-from featurelung.image.loaded import LoadedImage
+from featurelung.execution.parallel import Loadable, map_images
 from featurelung.image.record import LungImage
 from featurelung.io.errors import ImageError
 
 OK, ERROR, NO_LUNG = "ok", "error", "no lung"
 WRONG_MODALITY, EMPTY_REGION = "wrong modality", "empty region"
 
+_Loaded = TypeVar("_Loaded")
 _Result = TypeVar("_Result")
 
 
@@ -57,8 +57,8 @@ class Worklist:
 
     def each(
         self,
-        function: Callable[[LoadedImage], _Result],
-        images: list[LungImage],
+        function: Callable[[_Loaded], _Result],
+        images: Sequence[Loadable[_Loaded]],
         progress: str | None = None,
     ) -> list[_Result | ImageError]:
         """Return each image's result or error."""
@@ -112,7 +112,7 @@ def _is_about(error: ImageError, image: LungImage) -> bool:
 
 
 def _result_or_error(
-    function: Callable[[LoadedImage], _Result], image: LoadedImage
+    function: Callable[[_Loaded], _Result], image: _Loaded
 ) -> _Result | ImageError:
     try:
         return function(image)

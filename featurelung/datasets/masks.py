@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from featurelung.execution.cache import pack_masks, unpack_masks
-from featurelung.execution.parallel import map_images
+from featurelung.execution.parallel import map_images, map_slices
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.mask_names import scan_stems, slice_suffix
 from featurelung.image.record import LungImage, as_images
@@ -21,6 +21,7 @@ from featurelung.image.sources import SeriesSource, Source
 from featurelung.io.atomic import written_whole
 from featurelung.io.errors import ImageError
 from featurelung.io.grid import Grid
+from featurelung.io.header import Spacing
 from featurelung.io.pictures import write_png
 
 _ENDINGS = {"png": ".png", "nifti": ".nii.gz", "seg": ".seg.dcm"}
@@ -83,8 +84,22 @@ def write_masks(
     if not overwrite and (taken := next(filter(Path.exists, paths), None)):
         raise FileExistsError(f"{taken} exists. Pass overwrite=True to replace it.")
     for scan, plan in zip(scans, plans, strict=True):
-        scan.write(plan)
+        scan.write(plan, scan.volumes())
     return paths
+
+
+def write_loaded(image: LoadedImage, folder: Path, stem: str, format: str | None) -> None:
+    """Write all masks of a whole scan or picture that is at hand, or on failure none."""
+    volumes = _on_file_grid(None, image)
+    scan = _ScanMasks.of(image.given.source, image.given.spacing, list(volumes))
+    scan.indices += range(scan.grid.shape[0])
+    plan = scan.plan(folder, stem, format or scan.default_format())
+    try:
+        scan.write(plan, volumes)
+    except ImageError:
+        for path in plan:
+            path.unlink(missing_ok=True)
+        raise
 
 
 # For each file: its region, its format, and for a picture its slice.
@@ -100,6 +115,12 @@ class _ScanMasks:
     regions: list[str]
     indices: list[int] = field(default_factory=list)
     packed: dict[int, bytes] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: Source, spacing: Spacing | None, regions: list[str]) -> _ScanMasks:
+        return cls(
+            source, source.header.grid or LungImage(source, spacing=spacing).load().grid, regions
+        )
 
     @property
     def is_whole(self) -> bool:
@@ -139,36 +160,46 @@ class _ScanMasks:
 
     def volumes(self) -> dict[str, np.ndarray]:
         if self.is_whole and len(self.packed) == 1:
-            return {r: mask.view(np.uint8) for r, mask in unpack_masks(self.packed[0]).items()}
-        volumes = {region: np.zeros(self.grid.shape, np.uint8) for region in self.regions}
+            return unpack_masks(self.packed[0])
+        volumes = {region: np.zeros(self.grid.shape, bool) for region in self.regions}
         for start, packed in self.packed.items():
             for region, mask in unpack_masks(packed).items():
                 volumes[region][start : start + len(mask)] = mask
         return volumes
 
-    def write(self, plan: _Plan) -> None:
-        volumes = self.volumes()
-        slices, layout = self.source.slices(), self.source.header.layout
-        for path, (region, format, index) in plan.items():
+    def write(self, plan: _Plan, volumes: dict[str, np.ndarray]) -> None:
+        slices, layout, files = self.source.slices(), self.source.header.layout, list(plan.items())
+
+        def write_file(number: int) -> None:
+            path, (region, format, index) = files[number]
+            volume = volumes[region].view(np.uint8)
             with written_whole(path) as draft:
                 if index is not None:
-                    _write_picture(draft, volumes[region][index], slices[index])
+                    _write_picture(draft, volume[index], slices[index])
                 elif format == "seg":
-                    _write_seg(draft, volumes[region], region, self.source)
+                    _write_seg(draft, volume, region, self.source)
                 elif self.source.header.grid is None:
-                    _write_nifti(draft, volumes[region], self.grid)
+                    _write_nifti(draft, volume, self.grid)
                 else:
-                    stored = self.grid.turned(layout.inverse())
-                    _write_nifti(draft, layout.to_stored(volumes[region]), stored)
+                    _write_nifti(
+                        draft, layout.to_stored(volume), self.grid.turned(layout.inverse())
+                    )
+
+        list(map_slices(write_file, len(files)))
 
 
 def _packed_masks(regions: Sequence[str] | None, image: LoadedImage) -> tuple[list[str], bytes]:
+    masks = _on_file_grid(regions, image)
+    return list(masks), pack_masks(masks)
+
+
+def _on_file_grid(regions: Sequence[str] | None, image: LoadedImage) -> dict[str, np.ndarray]:
     original, masks = LoadedImage(image.given).grid, {}
     is_unmoved = image.grid.matches(original)
     for region in regions or image.masks or ["lung"]:
         mask = image.mask(region).reshape(image.grid.shape)
         masks[region] = mask if is_unmoved else resample_mask(mask, image.grid, original)
-    return list(masks), pack_masks(masks)
+    return masks
 
 
 def _gather(images: list[LungImage], results: list[tuple[list[str], bytes]]) -> list[_ScanMasks]:
@@ -179,8 +210,7 @@ def _gather(images: list[LungImage], results: list[tuple[list[str], bytes]]) -> 
         source, start = image.source.scan or image.source, image.source.index or 0
         key = source.label if source.path else source, tuple(regions)
         if key not in latest or start in latest[key].indices:
-            given = LungImage(source, spacing=image._given.spacing)
-            latest[key] = _ScanMasks(source, source.header.grid or given.load().grid, regions)
+            latest[key] = _ScanMasks.of(source, image._given.spacing, regions)
             scans.append(latest[key])
         latest[key].packed[start] = packed
         latest[key].indices += range(start, start + image.source.header.shape[0])

@@ -6,7 +6,6 @@ import json
 import math
 import os
 import threading
-import zlib
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -17,6 +16,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import xxhash
+from isal import isal_zlib as zlib
 
 from featurelung.io.atomic import written_whole
 from featurelung.io.files import forget_files

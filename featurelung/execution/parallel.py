@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import os
 import random
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import partial
+from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 import cv2
@@ -108,20 +110,30 @@ def map_batches(
 
 
 def map_slices(function: Callable[[int], _Result], count: int) -> Iterator[_Result]:
-    """Yield `function` of each slice's number, in order, on the cores that one image may use."""
-    n_threads = threads_allowed()
-    # The first slice comes alone, and fills what all of them share.
-    for index in range(count if n_threads == 1 else 1):
+    """Yield `function` of each part's number, in order, on the cores that one image may use."""
+    n_threads = min(threads_allowed(), count)
+    if n_threads <= 1:
+        for index in range(count):
+            with delaying_exit():
+                result = function(index)
+            yield result
+        return
+
+    def work(index: int) -> _Result:
         with delaying_exit():
-            result = function(index)
-        yield result
-    if n_threads > 1:
-        with ThreadPoolExecutor(n_threads, initializer=_share.set, initargs=(1,)) as pool:
-            # A few at a time, so that results do not pile up and Ctrl-C is heard.
-            for start in range(1, count, _THREAD_CHUNK):
-                with delaying_exit():
-                    results = list(pool.map(function, range(start, count)[:_THREAD_CHUNK]))
-                yield from results
+            return function(index)
+
+    pool = ThreadPoolExecutor(n_threads, initializer=_share.set, initargs=(1,))
+    try:
+        # Only a few ahead, so that results do not pile up and Ctrl-C is heard.
+        started = (pool.submit(work, index) for index in range(count))
+        ahead = deque(islice(started, 2 * n_threads))
+        while ahead:
+            result = ahead.popleft().result()
+            ahead.extend(islice(started, 1))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _reading_order(images: Sequence[Loadable[_Loaded]], shuffle: bool) -> list[int]:

@@ -14,7 +14,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
-from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import MEMORY, N_JOBS, one_of, parameters
@@ -115,10 +114,6 @@ class Extractor(TransformerMixin, ImageEstimator):
         prefix = f"{column_prefix(getattr(self, 'units_', ''))}{self.region or 'image'}_{family}_"
         return np.array([prefix + name for name in self._names()], dtype=object)
 
-    def _validate_params(self) -> None:
-        # scikit-learn's own inspects the signature each time, as slowly as a nodule is measured.
-        validate_parameter_constraints(self._parameter_constraints, vars(self), type(self).__name__)
-
     def _fit_like(self, units: str, ndim: int) -> Self:
         self.units_, self.ndim_ = units, ndim
         return self
@@ -190,7 +185,8 @@ class _Columns:
     """One extractor's share of the table."""
 
     def __init__(self, extractor: Extractor, response: ImageStep | None) -> None:
-        check_is_fitted(extractor, "units_")
+        if not hasattr(extractor, "units_"):
+            check_is_fitted(extractor, "units_")
         self.extractor, self.response = extractor, response
         self.step = type(extractor).__name__
         self.width = len(extractor.get_feature_names_out())

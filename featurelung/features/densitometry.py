@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from featurelung._estimator import POSITIVE, SEQUENCE, one_of, parameters
+from featurelung.execution.parallel import map_slices
 from featurelung.features.base import Extractor
 from featurelung.image.arrays import box_within, grow_box
 from featurelung.image.hounsfield import AIR
@@ -112,7 +113,12 @@ def densitometry(region: Region, smoothing_mm: float = SMOOTHING_MM) -> list[flo
 
 def _emphysema(values: np.ndarray) -> tuple[float, float]:
     share = np.count_nonzero(values < -950) / len(values)
-    return share, float(np.percentile(values, 15, overwrite_input=True))
+    # Selecting one value is vectorised, and numpy.percentile's selection of two is not.
+    index, fraction = divmod(15 * (len(values) - 1), 100)
+    values.partition(index)
+    below = float(values[index])
+    above = float(values[index + 1 :].min()) if fraction else below
+    return share, below + (above - below) * fraction / 100
 
 
 def _values(region: Region, smoothing_mm: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -126,14 +132,20 @@ def _values(region: Region, smoothing_mm: float) -> Iterator[tuple[np.ndarray, n
     radii = np.rint(4 * sigmas).astype(int).tolist()
     first, *others = region.box
     step = _SLICES_AT_ONCE if image.ndim == 3 else len(region.mask)
-    for start in range(0, len(region.mask), step):
+
+    def slab(number: int) -> tuple[np.ndarray, np.ndarray]:
+        start = number * step
         mask = region.mask[start : start + step]
         box = slice(first.start + start, first.start + start + len(mask)), *others
         read = grow_box(box, radii, image.shape)
-        pixels, inner = image.crop(read).astype(np.float32), box_within(box, read)
+        pixels, inner = image.crop(read).astype(np.float32, order="C"), box_within(box, read)
         plain = pixels[inner][mask]
         pixels[pixels < _PADDING_HU] = AIR
-        yield plain, _gaussian(pixels, sigmas, radii)[inner][mask]
+        return plain, _gaussian(pixels, sigmas, radii)[inner][mask]
+
+    # A volume is decoded here, once, and not by each thread.
+    image.crop((slice(first.start, first.start + 1), *others))
+    return map_slices(slab, math.ceil(len(region.mask) / step))
 
 
 def _gaussian(pixels: np.ndarray, sigmas: np.ndarray, radii: list[int]) -> np.ndarray:
@@ -141,5 +153,7 @@ def _gaussian(pixels: np.ndarray, sigmas: np.ndarray, radii: list[int]) -> np.nd
     for plane in pixels.reshape(-1, *pixels.shape[-2:]):
         cv2.GaussianBlur(plane, size, sigmas[-1], plane, sigmas[-2], cv2.BORDER_REFLECT)
     if pixels.ndim == 3:
-        ndimage.gaussian_filter1d(pixels, sigmas[0], 0, output=pixels)
+        taps = cv2.getGaussianKernel(2 * radii[0] + 1, sigmas[0])
+        for rows in pixels.swapaxes(0, 1):
+            cv2.sepFilter2D(rows, -1, np.ones(1), taps, rows, borderType=cv2.BORDER_REFLECT)
     return pixels

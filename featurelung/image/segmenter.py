@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import ClassVar, Self
 
@@ -76,8 +77,17 @@ class Segmenter(ImageStep):
     def _masks(self, image: LoadedImage) -> Masks:
         store = (self._fingerprint and store_for(self.memory, "masks")) or self._call_store
         key = hash_text(image.key, self._fingerprint)
-        (packed,) = store.get([key], lambda _: [pack_masks(self._find(image))])
-        found = unpack_masks(packed)
+        found: Masks = {}
+
+        def find(_: object) -> list[bytes]:
+            nonlocal found
+            found = {
+                name: np.asarray(mask, bool).view() for name, mask in self._find(image).items()
+            }
+            return [pack_masks(found)]
+
+        (packed,) = store.get([key], find)
+        found = found or unpack_masks(packed)
         return clip_lesion({**image.masks, **found}, image.own_regions - set(found))
 
     def _find(self, image: LoadedImage) -> Masks:
@@ -88,16 +98,28 @@ class Segmenter(ImageStep):
         needs_hu = self._modality == "ct" and image.units != "hu"
         masks: dict[str, np.ndarray] = {}
         plane = partial(CalibratedSlice, image) if needs_hu else image.slice
-        found = map_slices(lambda index: self._checked_masks(plane(index)), image.shape[0])
-        for index, in_slice in enumerate(found):
+        # What all slices share is computed once here, and not by each thread.
+        _ = plane(0).pixels, image.masks
+        for index, in_slice in self._slice_masks(image, plane):
             for region, mask in in_slice.items():
                 if region not in masks:
                     masks[region] = np.zeros(image.shape, dtype=bool)
-                masks[region][index] = mask
+                # Zeros that are never written to take no memory.
+                if mask.any():
+                    masks[region][index] = mask
         return self._tidy_scan(masks, image)
 
+    def _slice_masks(
+        self, scan: LoadedImage, plane: Callable[[int], LoadedImage]
+    ) -> Iterable[tuple[int, Masks]]:
+        """Yield slice numbers and masks; `plane` gives a slice as `_segment` takes it."""
+        return enumerate(map_slices(lambda index: self._checked_masks(plane(index)), scan.shape[0]))
+
     def _checked_masks(self, image: LoadedImage) -> dict[str, np.ndarray]:
-        masks = {name: np.asarray(mask, bool) for name, mask in self._segment(image).items()}
+        found = self._segment(image).items()
+        # A segmenter may use its arrays again for the next slice. Volumes are too large to copy.
+        copy = image.ndim == 2 or None
+        masks = {name: np.array(mask, bool, copy=copy, order="C") for name, mask in found}
         if {mask.shape for mask in masks.values()} != {image.shape}:
             raise ValueError(f"_segment must return one or more masks of the shape {image.shape}")
         return masks

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import gzip
 import math
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
+from isal import igzip
 from nibabel.volumeutils import array_from_file
 
 from featurelung.io.errors import UnsupportedError
@@ -51,18 +51,20 @@ def decode(path: Path) -> np.ndarray:
 
 
 def write(path: Path, stored: np.ndarray, grid: Grid) -> None:
-    """Write a (z, y, x) array on an evenly spaced grid."""
+    """Write a (z, y, x) array on an evenly spaced grid, as `.nii.gz`."""
     affine = np.eye(4)
     affine[:3] = (np.array([*grid.steps[::-1], grid.origin]) * _TO_LPS).T
     image = nibabel.Nifti1Image(stored.T, None)
     image.set_sform(affine, "scanner")
     image.set_qform(affine, "scanner")
     image.header.set_xyzt_units("mm")
-    image.to_filename(path)
+    # Without a name and a time, equal masks give equal files.
+    with path.open("wb") as raw, igzip.IGzipFile("", "wb", 1, raw, mtime=0) as file:
+        image.to_stream(file)
 
 
 def _open(path: Path) -> Any:
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+    return igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
 def _parse(file: Any, check: bool) -> Any:

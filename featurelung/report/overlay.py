@@ -87,7 +87,7 @@ def _axial(scan: LoadedImage, index: int, longer_side: int) -> np.ndarray:
 def _section(scan: LoadedImage, marked: list[int]) -> np.ndarray:
     """Cut through the tumour, or else the middle of the masks, and mark the slices shown."""
     n_slices, height, width = scan.shape
-    areas = {name: np.count_nonzero(m[..., ::4], axis=(0, 2)) for name, m in scan.masks.items()}
+    areas = {name: by_row.sum(axis=0) for name, by_row in _row_areas(scan).items()}
     row = height // 2
     if np.any(areas.get("tumour", 0)):
         row = int(areas["tumour"].argmax())
@@ -132,10 +132,17 @@ def _levels(scan: LoadedImage, n_rows: int) -> np.ndarray:
 
 
 def _areas(scan: LoadedImage) -> dict[str, np.ndarray]:
-    return {
-        name: np.array([np.count_nonzero(plane) for plane in mask])
-        for name, mask in scan.masks.items()
-    }
+    return {name: by_row.sum(axis=1) for name, by_row in _row_areas(scan).items()}
+
+
+def _row_areas(scan: LoadedImage) -> dict[str, np.ndarray]:
+    """Return each mask's number of voxels by slice and row."""
+
+    def count(mask: np.ndarray) -> np.ndarray:
+        rows = mask.reshape(-1, mask.shape[2]).view(np.uint8)
+        return cv2.reduce(rows, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).reshape(mask.shape[:2])
+
+    return scan.cached("row areas", lambda: {name: count(m) for name, m in scan.masks.items()})
 
 
 def _slices_to_show(scan: LoadedImage) -> list[int]:

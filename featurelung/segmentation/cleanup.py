@@ -13,6 +13,8 @@ from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.segmenter import Segmenter
 from featurelung.segmentation.parts import Patches
 
+CLEANED_REGIONS = ("lung", "lesion", "consolidation", "tumour")
+
 # Gas has no vessels or septa. Most of a pocket lies below this, and little of a healthy lung.
 _GAS_HU = -940
 # From one slice to the next, the share of such voxels changes by less than this within a lung.
@@ -113,4 +115,7 @@ def _extent(part: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def _keep_within(masks: dict[str, np.ndarray], outer: str, inner: tuple[str, ...]) -> None:
     for region in set(inner) & set(masks):
-        masks[region] &= masks[outer]
+        for plane, bounds in zip(masks[region], masks[outer], strict=True):
+            # Zeros that are never written to take no memory.
+            if plane.any():
+                plane &= bounds

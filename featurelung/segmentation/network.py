@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from featurelung._estimator import PATH, POSITIVE, SEQUENCE, integer, one_of, parameters
+from featurelung._estimator import PATH, POSITIVE, SEQUENCE, integer, one_of, parameters, real
 from featurelung.execution.parallel import map_images
 from featurelung.image.arrays import resize
 from featurelung.image.loaded import LoadedImage, Masks
@@ -23,8 +23,9 @@ from featurelung.networks import runtime
 from featurelung.networks.augmentation import Example
 from featurelung.networks.framing import CT_WINDOW, SIDE_MULTIPLE, VIEWS, View
 from featurelung.networks.learner import Learner
-from featurelung.segmentation.cleanup import LungSegmenter
+from featurelung.segmentation.cleanup import CLEANED_REGIONS, LungSegmenter
 from featurelung.segmentation.morphology import components, select
+from featurelung.segmentation.thin_slices import segment_sparsely
 
 SHIPPED = "shipped"
 # The best limit for the consolidation masks of the SIRM training patients.
@@ -133,6 +134,10 @@ class NetworkSegmenter(TrainableSegmenter):
         What training lowers: the soft Dice loss, with or without the pixels' cross-entropy.
     augment : bool
         Whether training varies the geometry, window, noise and lesions.
+    max_gap_mm : float
+        On a scan of thin slices, the network sees slices up to this far apart, and passes over
+        those that cannot hold lung. A pixel in between takes the labels of the neighbour that it
+        looks like. With 0, or with regions of your own, it sees every slice.
     """
 
     regions: Sequence[str] = ("lung", "lesion")
@@ -140,6 +145,7 @@ class NetworkSegmenter(TrainableSegmenter):
     image_size: int | None = None
     loss: str = "dice+entropy"
     augment: bool = True
+    max_gap_mm: float = 3.0
 
     _name: ClassVar[str]
     # The settings that shape the network, with the paper's values.
@@ -150,6 +156,7 @@ class NetworkSegmenter(TrainableSegmenter):
         "image_size": [integer(SIDE_MULTIPLE, 2048), None],
         "loss": [one_of("dice", "dice+entropy")],
         "augment": ["boolean"],
+        "max_gap_mm": [real(0)],
     }
 
     def _check_parameters(self) -> None:
@@ -208,6 +215,16 @@ class NetworkSegmenter(TrainableSegmenter):
                     f" {stored[name]!r}. Leave {name} out, or train from weights=None."
                 )
         return stored
+
+    def _slice_masks(
+        self, scan: LoadedImage, plane: Callable[[int], LoadedImage]
+    ) -> Iterable[tuple[int, Masks]]:
+        is_placed = scan.spacing and (scan.spacing[0] > 0 or scan.grid.offsets is not None)
+        # What could hide between the slices is too small to survive the clean-up.
+        is_cleaned = self._modality == "ct" and set(self.regions) <= set(CLEANED_REGIONS)
+        if not (self.max_gap_mm and is_placed and is_cleaned):
+            return super()._slice_masks(scan, plane)
+        return segment_sparsely(self._checked_masks, plane, scan.grid.heights, self.max_gap_mm)
 
     def _segment(self, image: LoadedImage) -> Masks:
         fixed_height, fixed_width = runtime.input_shape(self.weights_)[2:]

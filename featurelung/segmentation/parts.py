@@ -1,22 +1,33 @@
-"""The connected parts of a scan's mask, found without a volume of labels."""
+"""The connected parts of a scan's mask, found slice by slice."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from featurelung.execution.parallel import map_slices
 from featurelung.image.arrays import bounding_box
+
+
+class _Plane(NamedTuple):
+    """A slice's labels within the mask's box, and the numbers of the patches labelled 1, 2, ..."""
+
+    level: int
+    labels: np.ndarray
+    patches: np.ndarray
 
 
 class Patches:
     """The connected patches of each slice of a mask, and which of them lie on each other.
 
-    Labels for a whole scan would take four times the mask's memory. This table takes next to
-    none, and lets a caller cut links before patches are joined into parts.
+    A slice's labels mostly fit in a byte, where a volume's would take four, and a caller can cut
+    links before patches are joined into parts.
 
     Attributes
     ----------
@@ -27,21 +38,20 @@ class Patches:
     """
 
     def __init__(self, mask: np.ndarray) -> None:
-        self.mask = mask
-        self.box = bounding_box(mask)[1:]
-        levels, links = [np.empty(0, int)], [np.empty((2, 0), int)]
-        previous_level, previous, previous_patches = -2, np.empty(0), np.empty(0, int)
-        for level, labels, patches in self._slices():
-            levels.append(np.full(len(patches), level))
-            if level == previous_level + 1:
-                shared = (labels > 0) & (previous > 0)
-                pairs = np.unique((previous[shared] - 1) * len(patches) + labels[shared] - 1)
-                below, above = np.divmod(pairs, len(patches))
-                links.append(np.stack([previous_patches[below], patches[above]]))
-            previous_level, previous, previous_patches = level, labels, patches
-        self.level = np.concatenate(levels)
-        self.lower, self.upper = np.concatenate(links, axis=1)
-        self.area = self.count(lambda level: mask[level])
+        span, *box = bounding_box(mask)
+        self.mask, self.box = mask, tuple(box)
+        self._planes: list[_Plane] = []
+        levels: list[int] = []
+        found = map_slices(lambda i: _label(mask[span][i][self.box]), span.stop - span.start)
+        for level, (labels, count) in enumerate(found, span.start):
+            if count:
+                self._planes.append(_Plane(level, labels, len(levels) + np.arange(count)))
+                levels += [level] * count
+        self.level = np.array(levels, int)
+        pairs = [(a, b) for a, b in pairwise(self._planes) if b.level == a.level + 1]
+        links = map_slices(lambda i: _links(*pairs[i]), len(pairs))
+        self.lower, self.upper = np.concatenate([np.empty((2, 0), int), *links], axis=1)
+        self.area = self._tally(lambda plane: None)
 
     def parts(self, is_cut: np.ndarray | bool = False) -> np.ndarray:
         """Return the number of the 3D part that each patch belongs to, without the cut links."""
@@ -51,21 +61,34 @@ class Patches:
 
     def count(self, chosen: Callable[[int], np.ndarray]) -> np.ndarray:
         """Return how many of each patch's pixels are among those chosen for its slice."""
-        counts = np.zeros(len(self.level), int)
-        for level, labels, patches in self._slices():
-            hits = labels[chosen(level)[self.box]]
-            counts[patches] = np.bincount(hits, minlength=len(patches) + 1)[1:]
-        return counts
+        return self._tally(lambda plane: chosen(plane.level)[self.box].view(np.uint8))
 
     def erase(self, is_dropped: np.ndarray) -> None:
         """Clear some patches in the mask itself. The table no longer describes it after that."""
-        for level, labels, patches in self._slices() if is_dropped.any() else ():
-            self.mask[level][self.box] = np.append(False, ~is_dropped[patches])[labels]
+        for level, labels, patches in self._planes:
+            if not (is_kept := ~is_dropped[patches]).all():
+                self.mask[level][self.box] = np.append(False, is_kept)[labels.astype(int)]
 
-    def _slices(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Yield each level with a patch, its labels within the box, and its patches' numbers."""
-        first = 0
-        for level in np.flatnonzero(self.mask.any(axis=(1, 2))):
-            n_labels, labels = cv2.connectedComponents(self.mask[level][self.box].view(np.uint8))
-            yield int(level), labels, np.arange(first, first + n_labels - 1)
-            first += n_labels - 1
+    def _tally(self, chosen: Callable[[_Plane], np.ndarray | None]) -> np.ndarray:
+        def in_plane(index: int) -> np.ndarray:
+            plane = self._planes[index]
+            n = len(plane.patches)
+            return cv2.calcHist([plane.labels], [0], chosen(plane), [n], [1, n + 1]).ravel()
+
+        return np.concatenate([[], *map_slices(in_plane, len(self._planes))]).astype(int)
+
+
+def _label(mask: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return a slice's labels in the smallest type that OpenCV counts, and how many there are."""
+    count, labels = cv2.connectedComponents(mask.view(np.uint8))
+    return labels.astype(np.uint8 if count <= 256 else np.float32), count - 1
+
+
+def _links(below: _Plane, above: _Plane) -> np.ndarray:
+    """Return the pairs of overlapping patches, as the columns of two rows."""
+    labels = np.stack([below.labels.ravel(), above.labels.ravel()])
+    # Labels come in long runs, so only the places where either changes are worth a look.
+    starts = np.append(0, np.flatnonzero((labels[:, 1:] != labels[:, :-1]).any(axis=0)) + 1)
+    lower, upper = labels[:, starts[labels[:, starts].all(axis=0)]].astype(int) - 1
+    lower, upper = np.divmod(np.unique(lower * len(above.patches) + upper), len(above.patches))
+    return np.stack([below.patches[lower], above.patches[upper]])

@@ -72,12 +72,12 @@ def body_midline(pixels: np.ndarray, pixel_width_mm: float | None) -> float:
 
 def left_of(lung: np.ndarray, midline: float) -> np.ndarray:
     """Return the part of a (z, y, x) lung mask that is the left lung."""
-    left = np.zeros_like(lung)
-    levels = np.flatnonzero(lung.any(axis=(1, 2)))
-    if not len(levels):
-        return left
+    left = np.zeros(lung.shape, bool)
     box = bounding_box(lung)[1:]
     crop = lung[:, *box]
+    levels = np.flatnonzero(crop.any(axis=(1, 2)))
+    if not len(levels):
+        return left
     height, width = crop.shape[1:]
     scale = min(1, _WORKING_SIDE / max(height, width))
     shape = max(1, round(height * scale)), max(1, round(width * scale))
