@@ -17,13 +17,15 @@ from unittest.mock import patch
 
 import joblib
 import numpy as np
+import pydicom
 import SimpleITK
-from harness import data_folder, markdown, publish, race, real_slices
+from harness import ROOT, data_folder, markdown, publish, race, real_slices
 from sklearn.model_selection import GridSearchCV
 
 import featurelung as fl
 from featurelung.io import files
 
+RELEASE_0_1_0 = "7dcfd96"
 FIRST_EXTRACTION = """
 import featurelung as fl
 scans = fl.make_phantoms(1, 12, size=96, sample="scan", random_state=0).images
@@ -139,6 +141,51 @@ def two_jobs_on_scans():
         one, two = (partial(radiomics(region, n).fit_transform, images) for n in (1, 2))
         _, (serial, parallel) = race(one, two, 5)
         yield f"`n_jobs=2` against `n_jobs=1`, {name}", f"{serial / parallel:.2f}x", "1.7x"
+    in_processes = partial(measure_in_processes, nodules)
+    _, (serial, parallel) = race(partial(in_processes, 1), partial(in_processes, 2), 5)
+    yield "The same for all 634 nodules, in loky's processes", f"{serial / parallel:.2f}x", "1.7x"
+
+
+def measure_in_processes(nodules, n_jobs):
+    with joblib.parallel_config("loky"):
+        return radiomics("nodule", n_jobs).fit_transform(nodules)
+
+
+def write_thin_series(folder):
+    """Interpolate the 30 slices of `chest-series` to 300, 1 mm apart."""
+    headers = map(pydicom.dcmread, (data_folder() / "dicom" / "chest-series").iterdir())
+    real = sorted(headers, key=lambda data: data.ImagePositionPatient[2])
+    planes, data = [data.pixel_array.copy() for data in real], real[0]
+    folder.mkdir()
+    for index in range(300):
+        below, share = divmod(index * 29 / 300, 1)
+        blend = (1 - share) * planes[int(below)] + share * planes[int(below) + 1]
+        data.PixelData = blend.astype(planes[0].dtype).tobytes()
+        data.ImagePositionPatient[2], data.SliceThickness = index, 1
+        data.SOPInstanceUID, data.InstanceNumber = pydicom.uid.generate_uid(), index
+        data.save_as(folder / f"{index}.dcm")
+
+
+def segment_command():
+    with tempfile.TemporaryDirectory() as folder:
+        write_thin_series(series := Path(folder, "series"))
+        subprocess.run(
+            ["git", "archive", "-o", f"{folder}/old.zip", RELEASE_0_1_0], cwd=ROOT, check=True
+        )
+        shutil.unpack_archive(f"{folder}/old.zip", f"{folder}/old")
+
+        def segment(code, out):
+            command = "-P", "-m", "featurelung", "segment", series, "--out", out, "--overwrite"
+            return partial(run, *command, PYTHONPATH=str(code))
+
+        _, (new, old) = race(
+            segment(ROOT, f"{folder}/a"), segment(f"{folder}/old", f"{folder}/b"), 40
+        )
+    yield (
+        "`featurelung segment` on 300 DICOM slices of 1 mm, against 0.1.0's",
+        f"{new:.1f} s against {old:.1f} s: {old / new:.2f}x",
+        "2x",
+    )
 
 
 def read_and_measure(path):
@@ -192,7 +239,7 @@ def search():
     pipeline = fl.recipes.amin2021().set_params(select__n_generations=2)
     fl.clear_cache()
     with (
-        counting(files, "_decode"),
+        counting(files, "decode"),
         counting(fl.DeepLabSegmenter, "_segment"),
         counting(fl.GLCMFeatures, "_check_image"),
     ):
@@ -200,7 +247,7 @@ def search():
             data.images, data.target
         )
     each = ", ".join(
-        f"{counts[name] / len(data.images):g}" for name in ("_decode", "_segment", "_check_image")
+        f"{counts[name] / len(data.images):g}" for name in ("decode", "_segment", "_check_image")
     )
     yield (
         "Reads, segmentations and measurements of an image in a search of 24 settings",
@@ -266,6 +313,7 @@ PARTS = (
     volumes,
     two_jobs,
     two_jobs_on_scans,
+    segment_command,
     search,
     start_up,
     first_extraction,

@@ -5,11 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import count_calls
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import make_pipeline, make_union
 
 import featurelung as fl
 from featurelung.execution import cache
+from featurelung.io import files
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (16, 16)).astype(np.uint8)
 
@@ -217,3 +219,33 @@ def test_pandas_output_keeps_each_row_with_its_covariates(column, in_union):
     for rows in (both.fit_transform(table), both.transform(table)):
         assert rows.index.equals(table.index)
         np.testing.assert_allclose(rows["i__image_intensity_mean"], rows["a__age"])
+
+
+@pytest.mark.parametrize("shape", [(24, 24), (6, 24, 24)])
+def test_a_plain_union_reads_and_filters_once(shape, tmp_path, monkeypatch):
+    paths = [tmp_path / f"{index}.npy" for index in range(4)]
+    for seed, path in enumerate(paths):
+        np.save(path, np.random.default_rng(seed).normal(-800, 50, shape))
+    kinds = fl.IntensityFeatures, fl.GLCMFeatures, fl.NGTDMFeatures
+    members = [kind(None, memory=False) for kind in kinds]
+    alone = [make_pipeline(fl.GaussianFilter(), clone(m)).fit_transform(paths) for m in members]
+    reads = count_calls(monkeypatch, files, "decode")
+    model = make_pipeline(fl.GaussianFilter(), make_union(*members)).fit(paths)
+    for measure in model.fit_transform, model.transform:
+        reads.clear()
+        np.testing.assert_array_equal(measure(paths), np.hstack(alone))
+        assert len(reads) == 4
+
+
+def test_a_plain_union_keeps_its_members_apart():
+    images = [PIXELS, PIXELS.T // 2]
+    plain, other = fl.IntensityFeatures(None), fl.GLCMFeatures(None)
+    # The same extractor also stands behind a filter, and must not get the unfiltered rows there.
+    members = plain, make_pipeline(fl.GaussianFilter(), other), other, plain
+    expected = np.hstack([clone(member).fit_transform(images) for member in members])
+    union = make_union(*members)
+    np.testing.assert_array_equal(union.fit_transform(images), expected)
+    np.testing.assert_array_equal(union.transform(images[::-1]), expected[::-1])
+    other.fit([PIXELS * 5.0 - 1000])
+    with pytest.raises(ValueError, match="units"):
+        make_union(plain, other).transform(images)

@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import featurelung as fl
+from featurelung.features import zones
 from featurelung.io import dicom, nifti
 
 VOLUME = np.random.default_rng(0).integers(-1000, 200, (7, 20, 24)).astype(np.int16)
@@ -225,3 +226,13 @@ def test_one_scan_uses_the_idle_jobs_and_gets_the_same_masks(scans):
     assert len(threads) == 1
     np.testing.assert_array_equal(row(2), serial)
     assert len(threads) > 2
+
+
+def test_one_large_scans_extractors_share_the_idle_jobs_and_one_crop(monkeypatch):
+    (scan,) = fl.make_phantoms(1, 16, size=96, sample="scan", random_state=0).images
+    one, two = (fl.recipes.radiomics("nodule", n_jobs=n, memory=False)[:3] for n in (1, 2))
+    expected = one.fit_transform([scan])
+    monkeypatch.setattr("featurelung.features.base._LARGE_SCAN", 1)
+    labellings = count_calls(monkeypatch, zones, "_label")
+    np.testing.assert_array_equal(two.fit_transform([scan]), expected)
+    assert len(labellings) == 1

@@ -47,7 +47,8 @@ def sides_of(lung, columns=slice(None)):
 class TestCleanUp:
     @pytest.mark.parametrize("seed", range(5))
     def test_parts_equal_scipys_labels(self, seed):
-        mask = np.random.default_rng(seed).random((9, 20, 17)) < 0.15
+        # The later ones have more patches on a slice than a byte can number.
+        mask = np.random.default_rng(seed).random((9, 20 + 60 * seed, 17)) < 0.15
         mask[seed] = False
         structure = np.zeros((3, 3, 3))
         structure[1] = structure[:, 1, 1] = 1

@@ -13,6 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import Estimator, one_of, parameters
 
+_BLOCK = 512
+
 
 @parameters
 class Classifier(ClassifierMixin, Estimator):
@@ -76,6 +78,7 @@ def as_decision(scores: np.ndarray) -> np.ndarray:
 def column_scaling(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's mean and standard deviation, with 1 for a constant column."""
     mean = X.mean(axis=0)
-    centred = X - mean
-    deviation = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(X))
+    # In blocks, which stay in the processor's cache.
+    blocks = (X[start : start + _BLOCK] - mean for start in range(0, len(X), _BLOCK))
+    deviation = np.sqrt(sum(np.einsum("ij,ij->j", block, block) for block in blocks) / len(X))
     return mean, np.where(deviation > 1e-12 * np.abs(mean), deviation, 1.0)

@@ -51,6 +51,11 @@ def threads_allowed() -> int:
     return max(1, min(int(share) if share.isdigit() else cpu_count(), _MOST_THREADS))
 
 
+def has_spare_cores() -> bool:
+    """Tell whether `n_jobs` leaves several cores for each image."""
+    return (_share.get() or 1) > 1
+
+
 def map_images(
     function: Callable[[_Loaded], _Result],
     images: Sequence[Loadable[_Loaded]],

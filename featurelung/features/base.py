@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import os
+import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import field
@@ -18,7 +19,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import MEMORY, N_JOBS, one_of, parameters
 from featurelung.execution.cache import Memory, hash_text, store_for
-from featurelung.execution.parallel import map_batches
+from featurelung.execution.parallel import has_spare_cores, map_batches, map_slices
+from featurelung.features.siblings import measure_with_siblings
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage, as_images, indexed_like
 from featurelung.image.region import Region
@@ -26,6 +28,9 @@ from featurelung.image.responses import column_prefix, response_units
 from featurelung.image.steps import ImageEstimator, ImageStep, fingerprint
 from featurelung.image.units import check_ndim, check_units, common_units
 from featurelung.io.errors import blaming, listing
+
+# Below this many voxels, threads would only wait for each other to leave Python.
+_LARGE_SCAN = 2**21
 
 
 @parameters
@@ -100,7 +105,8 @@ class Extractor(TransformerMixin, ImageEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         """Return one row for each image."""
-        return extract([self], X, self.n_jobs, self.verbose)
+        check_is_fitted(self, "units_")
+        return measure_with_siblings(self, self._can_join, partial(self._tables, X))
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit, then transform."""
@@ -113,6 +119,23 @@ class Extractor(TransformerMixin, ImageEstimator):
         family = type(self).__name__.removesuffix("Features").lower()
         prefix = f"{column_prefix(getattr(self, 'units_', ''))}{self.region or 'image'}_{family}_"
         return np.array([prefix + name for name in self._names()], dtype=object)
+
+    def _can_join(self, other: Any) -> bool:
+        """Tell whether another transformer's rows can come from this one's pass over the images."""
+        is_plain = all(
+            getattr(type(member), name, None) is getattr(Extractor, name)
+            for member in (self, other)
+            for name in ("fit", "transform", "fit_transform")
+        )
+        return is_plain and (other.n_jobs, other.verbose) == (self.n_jobs, self.verbose)
+
+    def _tables(self, X: Any, others: list[Extractor]) -> list[np.ndarray]:
+        """Return the rows of this extractor and of others, which may not be fitted yet."""
+        if not others:
+            return [extract([self], X, self.n_jobs, self.verbose)]
+        members = [self, *(copy.copy(e)._fit_like(self.units_, self.ndim_) for e in others)]
+        table = extract(members, X, self.n_jobs, self.verbose)
+        return np.hsplit(table, np.cumsum([len(e.get_feature_names_out()) for e in members[:-1]]))
 
     def _fit_like(self, units: str, ndim: int) -> Self:
         self.units_, self.ndim_ = units, ndim
@@ -165,8 +188,9 @@ def extract(
     maps = maps or [None] * len(extractors)
     blocks = [_Columns(*pair) for pair in zip(extractors, maps, strict=True)]
     table = np.empty((len(images), sum(block.width for block in blocks)))
+    by_map = [list(group) for _, group in groupby(blocks, lambda block: block.response)]
     for position, row in map_batches(
-        partial(_rows, [list(group) for _, group in groupby(blocks, lambda block: block.response)]),
+        partial(_rows, by_map),
         images,
         batch_size=max(e._batch_size() if e.ndim_ == 2 else 1 for e in extractors),
         n_jobs=n_jobs,
@@ -178,7 +202,13 @@ def extract(
     return table
 
 
-_Regions = dict[tuple[LoadedImage, str | None], Region]
+class _Regions:
+    """The regions that the extractors of one pass have asked for."""
+
+    def __init__(self) -> None:
+        self.found: dict[tuple[LoadedImage, str | None], Region] = {}
+        # Reading and segmenting happen under it, once.
+        self.lock = threading.Lock()
 
 
 class _Columns:
@@ -219,10 +249,10 @@ class _Columns:
 
     def _region(self, image: LoadedImage, regions: _Regions) -> Region:
         extractor = self.extractor
-        with blaming(image.label, self.step):
+        with blaming(image.label, self.step), regions.lock:
             extractor._check_image(image)
             key = image, extractor.region
-            region = regions.get(key) or regions.setdefault(key, Region(*key))
+            region = regions.found.get(key) or regions.found.setdefault(key, Region(*key))
             if extractor._measures_shape:
                 region = region.untrimmed
             if not region.mask.size and extractor.on_empty == "error":
@@ -263,11 +293,16 @@ def _rows(blocks_by_map: list[list[_Columns]], images: list[LoadedImage]) -> lis
     parts: list[Sequence[np.ndarray]] = []
     # One map at a time, so that a bank takes no more memory than one of its maps.
     for blocks in blocks_by_map:
-        regions: _Regions = {}
         response = blocks[0].response
         mapped = [response._apply(image) for image in images] if response else images
-        for block in blocks:
-            parts.append(block.rows(mapped, regions))
+        parts += _each_block(blocks, mapped)
     if len(parts) == 1:
         return list(parts[0])
     return [np.concatenate(row) for row in zip(*parts, strict=True)]
+
+
+def _each_block(blocks: list[_Columns], images: list[LoadedImage]) -> list[Sequence[np.ndarray]]:
+    regions = _Regions()
+    if len(blocks) > 1 and has_spare_cores() and math.prod(images[0].shape) >= _LARGE_SCAN:
+        return list(map_slices(lambda index: blocks[index].rows(images, regions), len(blocks)))
+    return [block.rows(images, regions) for block in blocks]

@@ -69,15 +69,16 @@ def _count_steps_out(flat: np.ndarray, strides: Offsets) -> None:
         flat[np.uint64(place)] = steps = min(steps + 1, flat[np.uint64(place)])
     for stride in strides:
         for start in range(stride, len(flat), stride):
-            _lower_to_next(flat[start : start + stride], flat[start - stride :])
+            _lower_to_next(flat, start, start - stride, stride)
         for start in range(len(flat) - stride, 0, -stride):
-            _lower_to_next(flat[start - stride : start], flat[start:])
+            _lower_to_next(flat, start - stride, start, stride)
 
 
 @kernel
-def _lower_to_next(distances: np.ndarray, neighbours: np.ndarray) -> None:
-    for x in range(len(distances)):
-        distances[x] = min(distances[x], np.uint16(neighbours[x] + 1))
+def _lower_to_next(flat: np.ndarray, start: int, beside: int, count: int) -> None:
+    own, other = np.uint64(start), np.uint64(beside)
+    for x in range(np.uint64(count)):
+        flat[own + x] = min(flat[own + x], np.uint16(flat[other + x] + 1))
 
 
 @kernel

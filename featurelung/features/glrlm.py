@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from featurelung._estimator import parameters
@@ -12,24 +14,27 @@ from featurelung.image.region import Region
 
 # A row is padded to a multiple of this, so that no voxels are left over for a scalar loop.
 _LANES = 16
+_unsigned: Any = np.uint64
 
 
 @parameters
 class GLRLMFeatures(DirectionalExtractor):
     """IBSI's 16 features of straight runs of one level, in 4 directions or a volume's 13.
 
-    References
-    ----------
-    Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.
+        References
+        ----------
+        Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.
 
-    Examples
-    --------
-    Two flat rows of two pixels make 2 runs along the rows, and 4 in each other direction:
+        Examples
+        --------
+        Two flat rows of two pixels make 2 runs along the rows, and 4 in each other direction:
 
-    >>> import numpy as np, featurelung as fl
-    >>> runs = fl.GLRLMFeatures(None).set_output(transform="pandas")
-    >>> runs.fit_transform([np.array([[0, 0], [1, 1]])])["image_glrlm_run_percentage"].item()
-    0.875
+        >>> from typing import Any
+
+    import numpy as np, featurelung as fl
+        >>> runs = fl.GLRLMFeatures(None).set_output(transform="pandas")
+        >>> runs.fit_transform([np.array([[0, 0], [1, 1]])])["image_glrlm_run_percentage"].item()
+        0.875
     """
 
     def _features(self) -> list[str]:
@@ -66,33 +71,40 @@ def _count_reached(
     reached: np.ndarray,
 ) -> None:
     """Fill `reached` row by row. `recent` is a ring of the lengths in the latest rows."""
-    wrap, one = len(recent) - 1, np.uint16(1)
+    # Flat arrays and unsigned places: on short rows, slicing would cost more than the counting.
+    wrap, n_directions, room = len(recent) - 1, len(offsets), recent.shape[2]
+    ring, cells, n_levels = recent.ravel(), reached.ravel(), _unsigned(reached.shape[2])
+    one = np.uint16(1)
     for row in range(rows_back[-1], len(flat) // width):
         start, stop = row * width, (row + 1) * width
-        while start < stop and not flat[np.uint64(start)]:
+        while start < stop and not flat[_unsigned(start)]:
             start += 1
         if start == stop:
             continue
-        while not flat[np.uint64(stop - 1)]:
+        while not flat[_unsigned(stop - 1)]:
             stop -= 1
-        levels, column = flat[start:], start - row * width
-        lengths = recent[row & wrap, :, column:]
-        n_padded = min(stop - start + (start - stop) % _LANES, len(levels))
+        first, column = _unsigned(start), start - row * width
+        own = _unsigned((row & wrap) * n_directions * room + column)
+        n_padded = _unsigned(min(stop - start + (start - stop) % _LANES, len(flat) - start))
         # The first direction runs along the row. Each of the others extends all its runs at once.
-        for direction in range(1, len(offsets)):
+        for direction in range(1, n_directions):
             back, offset = rows_back[direction], offsets[direction]
-            before, new = flat[start - offset :], recent[row & wrap, direction, column:]
-            old = recent[(row - back) & wrap, direction, column + back * width - offset :]
+            before, new = _unsigned(start - offset), own + _unsigned(direction * room)
+            line = ((row - back) & wrap) * n_directions + direction
+            old = _unsigned(line * room + column + back * width - offset)
             for x in range(n_padded):
-                new[x] = np.uint16(old[x] * np.uint16(levels[x] == before[x])) + one
+                goes_on = np.uint16(flat[first + x] == flat[before + x])
+                ring[new + x] = np.uint16(ring[old + x] * goes_on) + one
         along = previous = np.uint16(0)
-        for x in range(stop - start):
-            level = levels[x]
+        for x in range(_unsigned(stop - start)):
+            level = flat[first + x]
             along, previous = np.uint16(along * np.uint16(level == previous) + one), level
             if level:
-                reached[along, 0, level] += 1
-                for direction in range(1, len(offsets)):
-                    reached[lengths[direction, x], direction, level] += 1
+                cells[_unsigned(along) * _unsigned(n_directions) * n_levels + level] += 1
+                for direction in range(1, n_directions):
+                    length = _unsigned(ring[own + _unsigned(direction * room) + x])
+                    matrix_row = length * _unsigned(n_directions) + _unsigned(direction)
+                    cells[matrix_row * n_levels + level] += 1
 
 
 @kernel

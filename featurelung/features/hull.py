@@ -52,13 +52,15 @@ def _candidates(first: np.ndarray, last: np.ndarray) -> np.ndarray:
     A vertex of the hull is an outermost vertex along x, and a corner of the outlines through it
     along y and z. That leaves a few hundred of a tumour's tens of thousands.
     """
-    points = []
-    for sign, ends in ((1, last), (-1, first)):
-        reach = np.full([2 * length + 1 for length in ends.shape], _NONE)
-        _spread(sign * ends, last, reach)
-        z, y = np.nonzero(_corners(reach) & _corners(reach.T.copy()).T)
-        points.append(np.array([z - 1, y - 1, sign * reach[z, y]]))
-    return np.concatenate(points, axis=1).T
+    depth, height = (2 * length + 1 for length in last.shape)
+    # Towards higher x, and mirrored, towards lower.
+    reach = np.full((2, depth, height), _NONE)
+    _spread(last, last, reach[0])
+    _spread(-first, last, reach[1])
+    along_z = _corners(reach.transpose(0, 2, 1).copy()).transpose(0, 2, 1)
+    found = np.flatnonzero(_corners(reach) & along_z)
+    is_mirrored, z, y = np.unravel_index(found, reach.shape)
+    return np.array([z - 1, y - 1, (1 - 2 * is_mirrored) * reach.take(found)]).T
 
 
 @kernel
@@ -76,7 +78,8 @@ def _spread(ends: np.ndarray, last: np.ndarray, reach: np.ndarray) -> None:
 def _corners(heights: np.ndarray) -> np.ndarray:
     """Return where each row's upper convex outline has a corner."""
     is_corner = np.zeros(heights.shape, bool)
-    _mark_corners(heights, is_corner, np.empty(heights.shape[1], np.int64))
+    width = heights.shape[-1]
+    _mark_corners(heights.reshape(-1, width), is_corner.reshape(-1, width), np.empty(width, int))
     return is_corner
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache
+import math
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -20,11 +21,18 @@ def volume_and_area(mask: np.ndarray, spacing: np.ndarray) -> tuple[float, float
     planes = padded.reshape(len(padded), -1)
     counts, heights = tallies = np.zeros((2, 256), np.int64)
     _count_cubes(planes, padded.shape[2], tallies, np.zeros_like(planes[0]))
+    area, flux, flux_per_slice = _patch_measures(*spacing.tolist())
+    return abs(flux @ counts + flux_per_slice @ heights), area @ counts
+
+
+@lru_cache(64)
+def _patch_measures(*spacing: float) -> tuple[np.ndarray, ...]:
+    """Return each patch's area, its flux at z = 0, and what each slice higher adds to that."""
     patch_of, normals, centres = _triangles()
-    flux = normals[:, 0] @ (counts[patch_of] * centres + heights[patch_of])
-    voxel = spacing.prod()
-    areas = np.sqrt(np.square(normals) @ np.square(voxel / spacing))
-    return abs(flux) * voxel, areas @ counts[patch_of]
+    voxel = math.prod(spacing)
+    areas = np.sqrt(np.square(normals) @ np.square(np.divide(voxel, spacing)))
+    by_triangle = areas, voxel * normals[:, 0] * centres, voxel * normals[:, 0]
+    return tuple(np.bincount(patch_of, values, 256) for values in by_triangle)
 
 
 @cache

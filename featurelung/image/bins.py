@@ -14,6 +14,7 @@ ValueRange = Sequence[float] | None
 MAX_LEVELS = 1024
 # Keeps a value on a bin's edge from rounding into the bin below.
 _NUDGE = 1e-9
+_SLICES_AT_ONCE = 16
 
 
 class Bins(NamedTuple):
@@ -45,13 +46,14 @@ class Bins(NamedTuple):
         Values beyond the ends fall into the outer bins.
         """
         levels = np.zeros([length + 2 for length in mask.shape], np.uint16)
-        planes = (
-            zip(pixels, mask, levels[1:], strict=False)
-            if mask.ndim == 3
-            else [(pixels, mask, levels)]
-        )
-        for values, inside, plane in planes:
-            _fill_levels(values.astype(np.float32, order="C"), inside, *self, plane)
+        planes = levels[1:]
+        if mask.ndim == 2:
+            pixels, mask, planes = pixels[None], mask[None], levels[None]
+        for start in range(0, len(mask), _SLICES_AT_ONCE):
+            slab = slice(start, start + _SLICES_AT_ONCE)
+            _fill_levels(
+                pixels[slab].astype(np.float32, order="C"), mask[slab], *self, planes[slab]
+            )
         return levels
 
     def histogram(self, ordered: np.ndarray) -> np.ndarray:
@@ -75,10 +77,11 @@ def _fill_levels(
     n_levels: int,
     levels: np.ndarray,
 ) -> None:
-    for row in range(len(pixels)):
-        values, inside, line = pixels[row], mask[row], levels[row + 1, 1:]
-        for x in range(len(values)):
-            line[x] = (_bin_of(values[x], low, density, n_levels) + 1) * inside[x]
+    for z in range(pixels.shape[0]):
+        for y in range(pixels.shape[1]):
+            for x in range(pixels.shape[2]):
+                level = _bin_of(pixels[z, y, x], low, density, n_levels) + 1
+                levels[z, y + 1, x + 1] = level * mask[z, y, x]
 
 
 @kernel

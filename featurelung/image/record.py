@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -288,12 +289,13 @@ def class_counts(patients: np.ndarray, labels: Any) -> tuple[np.ndarray, np.ndar
 
 def as_spacing(spacing: Any) -> Spacing:
     """Return one, two or three millimetres."""
-    values = np.atleast_1d(np.asarray(spacing, dtype=float))
-    if values.ndim > 1 or not 0 < len(values) <= 3 or not all(np.isfinite(values) & (values > 0)):
+    array = np.asarray(spacing, dtype=float)
+    values = tuple(array.ravel().tolist())
+    if array.ndim > 1 or not 0 < len(values) <= 3 or not all(0 < mm < math.inf for mm in values):
         raise ValueError(
             f"spacing must be one, two or three positive millimetres. Got {spacing!r} instead."
         )
-    return tuple(values.tolist())
+    return values
 
 
 def _mask_sources(given: GivenMasks, parameter: str) -> dict[str, MaskSource]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
@@ -56,11 +57,12 @@ class Region:
         self.box = bounding_box(whole)
         self.mask = whole[self.box].copy()
         self._cache: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
         self._slices: dict[int, Region] = {}
 
     @once
     def _crop(self) -> np.ndarray:
-        return self.image.crop(self.box)
+        return self.cached("crop", lambda: self.image.crop(self.box))
 
     @once
     def pixels(self) -> np.ndarray:
@@ -75,8 +77,8 @@ class Region:
     @once
     def voxels(self) -> np.ndarray:
         """The values inside the mask, as float32 unless the image has more precision."""
-        inside = self._crop[self.mask]
-        return inside.astype(np.result_type(inside, np.float32), copy=False)
+        kind = np.result_type(self._crop, np.float32)
+        return self.cached("voxels", lambda: self._crop[self.mask].astype(kind, copy=False))
 
     @once
     def values(self) -> np.ndarray:
@@ -104,7 +106,10 @@ class Region:
     def cached(self, name: Hashable, compute: Callable[[], _Value]) -> _Value:
         """Return a value that is computed once for all the extractors of a union."""
         if name not in self._cache:
-            self._cache[name] = compute()
+            # With spare cores, a scan's extractors run at once, and wait here for each other.
+            with self._locks.setdefault(name, threading.Lock()):
+                if name not in self._cache:
+                    self._cache[name] = compute()
         return self._cache[name]
 
     def slices(self) -> Iterator[Region]:

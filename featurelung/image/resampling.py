@@ -72,10 +72,12 @@ def resample_mask(
 
 def covering_box(grid: Grid, other: Grid) -> Box:
     """Return the box of a grid that holds another grid's voxels."""
-    half_voxel = np.abs(other.steps @ grid.inverse).sum(axis=0) / 2
-    places = (other.corners() - grid.origin) @ grid.inverse
-    ends = np.array([places.min(axis=0) - half_voxel, places.max(axis=0) + half_voxel])
-    ends[:, 0] = grid.slice_index(ends[:, 0])
+    turn = other.steps @ grid.inverse
+    middle = (other.centre - grid.origin) @ grid.inverse
+    half = np.dot([steps + 1 for steps in other.extent], np.abs(turn)) / 2
+    ends = np.array([middle - half, middle + half])
+    if grid.offsets is not None:
+        ends[:, 0] = grid.slice_index(ends[:, 0])
     lows, highs = _without_rounding_error(ends).tolist()
     return tuple(
         slice(min(max(math.ceil(low), 0), side), min(max(math.floor(high) + 1, 0), side))

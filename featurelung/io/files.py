@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xxhash
@@ -36,6 +37,15 @@ _BARE_DICOM = re.compile(rb"[\x02\x08]\0[\0\x01\x05\x08\x12\x16]\0(?:[A-Z]{2}|.\
 # These headers name a second file that holds their voxels.
 _DETACHED = (".mhd", ".nhdr")
 _DATA_FILE = re.compile(rb"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", re.MULTILINE)
+
+_FILE_CACHES: list[Any] = []
+_Value = TypeVar("_Value")
+
+
+def file_cache(function: Callable[..., _Value]) -> Callable[..., _Value]:
+    """Cache what is known of files, until `forget_files`."""
+    _FILE_CACHES.append(cached := lru_cache(maxsize=2**16)(function))
+    return cached
 
 
 def is_picture(path: Path) -> bool:
@@ -82,6 +92,11 @@ def format_of(path: Path) -> str | None:
 
 def reader_of(path: Path) -> Any:
     """Return the module that reads a file. Each is slow to import, and is loaded when needed."""
+    return _reader(path, _stamp(path))
+
+
+@file_cache
+def _reader(path: Path, stamp: tuple[int, ...]) -> Any:
     name = format_of(path)
     if name is None:
         raise UnsupportedError(
@@ -103,8 +118,8 @@ def content_digest(path: Path) -> str:
 
 def forget_files() -> None:
     """Drop the cached headers and hashes."""
-    _header.cache_clear()
-    _digest.cache_clear()
+    for cached in _FILE_CACHES:
+        cached.cache_clear()
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
@@ -122,7 +137,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, recent
 
 
-@lru_cache(maxsize=2**16)
+@file_cache
 def _digest(path: Path, stamp: tuple[int, ...]) -> str:
     digest = xxhash.xxh3_128()
     with reading(path), path.open("rb") as file:
@@ -131,7 +146,7 @@ def _digest(path: Path, stamp: tuple[int, ...]) -> str:
     return digest.hexdigest()
 
 
-@lru_cache(maxsize=2**16)
+@file_cache
 def _header(path: Path, stamp: tuple[int, ...]) -> Header:
     with reading(path):
         header: Header = reader_of(path).read_header(path)

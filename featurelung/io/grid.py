@@ -107,8 +107,8 @@ class Grid:
     @property
     def drift(self) -> np.ndarray:
         """The rows and columns by which a tilted gantry shifts the last slice against the first."""
-        upright = np.array([self.normal, *self.steps[1:]])
-        return (self.steps[0] @ np.linalg.inv(upright))[1:] * self.extent[0]
+        upright = self.normal @ self.inverse
+        return upright[1:] * (-self.extent[0] / upright[0])
 
     @property
     def is_regular(self) -> bool:
@@ -141,16 +141,28 @@ class Grid:
         indices[..., 0] = self.slice_index(indices[..., 0])
         return indices
 
+    @property
+    def centre(self) -> np.ndarray:
+        """The point halfway between the outermost voxels."""
+        return self.origin + np.dot(self.extent, self.steps) / 2
+
     def corners(self) -> np.ndarray:
         """Return the centres of the eight outermost voxels."""
         return self.origin + _CORNERS * self.extent @ self.steps
 
     def crop(self, box: Box) -> Grid:
         """Return the grid of a box of voxels."""
-        places = [self.places(axis)[span] for axis, span in enumerate(box)]
-        start = np.array([along[0] for along in places])
-        offsets = None if self.offsets is None or len(places[0]) == 1 else places[0] - start[0]
-        return Grid(tuple(map(len, places)), self.origin + start @ self.steps, self.steps, offsets)
+        kept = [range(side)[span] for side, span in zip(self.shape, box, strict=True)]
+        shape, start, offsets = tuple(map(len, kept)), [float(axis[0]) for axis in kept], None
+        if shape == self.shape:
+            return self
+        if self.offsets is not None:
+            start[0] = self.offsets[kept[0][0]]
+            offsets = self.offsets[box[0]] - start[0] if shape[0] > 1 else None
+        part = Grid(shape, self.origin + np.dot(start, self.steps), self.steps, offsets)
+        if "inverse" in vars(self):
+            vars(part)["inverse"] = self.inverse
+        return part
 
     def plane(self, index: int) -> Grid:
         """Return the grid of one slice."""
@@ -187,6 +199,8 @@ class Grid:
 
     def matches(self, other: Grid) -> bool:
         """Tell whether both grids have the same voxels in the same places."""
+        if self is other:
+            return True
         corners = _CORNERS * [side - 1 for side in self.shape]
         return self.shape == other.shape and bool(
             np.abs(self.indices(other.corners()) - corners).max() <= _ROUNDING

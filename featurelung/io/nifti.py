@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gzip
 import math
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from isal import igzip
 from nibabel.volumeutils import array_from_file
 
 from featurelung.io.errors import UnsupportedError
+from featurelung.io.files import file_cache
 from featurelung.io.grid import Grid
 from featurelung.io.header import Header
 from featurelung.io.values import rescale
@@ -19,31 +22,27 @@ from featurelung.io.values import rescale
 # NIfTI's x and y point to the patient's right and front.
 _TO_LPS = np.array([-1.0, -1.0, 1.0])
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
+_LONGEST_HEADER = nibabel.Nifti2Header.sizeof_hdr
+_GEOMETRY = (
+    *("dim", "pixdim", "xyzt_units", "qform_code", "sform_code"),
+    *(f"quatern_{part}" for part in "bcd"),
+    *(f"{name}_{axis}" for name in ("qoffset", "srow") for axis in "xyz"),
+)
 
 
 def read_header(path: Path) -> Header:
     """Read the geometry."""
-    with _open(path) as file:
-        header = _parse(file, check=True)
-    size = header.get_data_shape()
-    if len(size) < 2 or math.prod(size[3:]) != 1:
-        raise UnsupportedError(f"has {len(size)} dimensions. Save one 3D volume a file")
-    scale = _MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)
-    spacing = scale * np.array(header.get_zooms()[:3][::-1], dtype=float)
-    if len(size) == 2:
-        return Header((1, size[1], size[0]), spacing=tuple(spacing.tolist()))
-    if not (header["sform_code"] or header["qform_code"]):
-        return Header.on_grid(Grid.plain(size[2::-1], spacing.tolist()))
-    *steps, origin = scale * header.get_best_affine()[:3].T * _TO_LPS
-    if not abs(np.linalg.det(steps)) > 0:
-        raise ValueError("its affine gives the voxels no volume")
-    return Header.on_grid(Grid(size[2::-1], origin, np.array(steps[::-1])))
+    # igzip would unpack half a megabyte for these few bytes.
+    with _open(path, gzip) as file:
+        header = _parse(file.read(_LONGEST_HEADER))
+    geometry = b"".join(header[name].tobytes() for name in _GEOMETRY)
+    return _described(_Geometry((header.endianness, geometry), header))
 
 
 def decode(path: Path) -> np.ndarray:
     """Return the stored slices, scaled."""
-    with _open(path) as file:
-        header = _parse(file, check=False)
+    with _open(path, igzip) as file:
+        header = _parse(file.read(_LONGEST_HEADER))
         shape, offset = header.get_data_shape(), header.get_data_offset()
         stored = array_from_file(shape, header.get_data_dtype(), file, offset, mmap=False).T
     slope, intercept = header.get_slope_inter()
@@ -63,14 +62,40 @@ def write(path: Path, stored: np.ndarray, grid: Grid) -> None:
         image.to_stream(file)
 
 
-def _open(path: Path) -> Any:
-    return igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+def _open(path: Path, unzipper: Any) -> Any:
+    return unzipper.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
-def _parse(file: Any, check: bool) -> Any:
+@file_cache
+def _parse(start: bytes) -> Any:
     """Read the header alone; `nibabel.load` takes longer than a nodule takes to measure."""
-    start = file.read(nibabel.Nifti2Header.sizeof_hdr)
     for kind in nibabel.Nifti1Header, nibabel.Nifti2Header:
         if kind.may_contain_header(start):
-            return kind(start[: kind.sizeof_hdr], check=check)
+            return kind(start[: kind.sizeof_hdr])
     raise ValueError("it has no NIfTI header")
+
+
+@dataclass(frozen=True)
+class _Geometry:
+    """A header that equals any other with the same geometry, as a mask's mostly does its scan's."""
+
+    fields: tuple[str, bytes]
+    header: Any = field(compare=False)
+
+
+@file_cache
+def _described(geometry: _Geometry) -> Header:
+    header = geometry.header
+    size = header.get_data_shape()
+    if len(size) < 2 or math.prod(size[3:]) != 1:
+        raise UnsupportedError(f"has {len(size)} dimensions. Save one 3D volume a file")
+    scale = _MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)
+    spacing = scale * np.array(header.get_zooms()[:3][::-1], dtype=float)
+    if len(size) == 2:
+        return Header((1, size[1], size[0]), spacing=tuple(spacing.tolist()))
+    if not (header["sform_code"] or header["qform_code"]):
+        return Header.on_grid(Grid.plain(size[2::-1], spacing.tolist()))
+    *steps, origin = scale * header.get_best_affine()[:3].T * _TO_LPS
+    if not abs(np.linalg.det(steps)) > 0:
+        raise ValueError("its affine gives the voxels no volume")
+    return Header.on_grid(Grid(size[2::-1], origin, np.array(steps[::-1])))

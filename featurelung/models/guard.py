@@ -89,14 +89,10 @@ def profile_of(model: Any, X: Any, patients: np.ndarray) -> Profile | None:
         for train, test in PatientFolds().split(table, groups=patients)
     ]
     farthest, typical = np.quantile(np.concatenate(held_out, axis=1), 0.99, axis=1).tolist()
-    is_wide = table.shape[1] >= _FEATURES_PER_STRAY
-    return _statistics(table) | {
-        "limit": max(_LEAST_LIMIT, 2 * farthest),
-        "typical_limit": max(_LEAST_TYPICAL_LIMIT, _TYPICAL_MARGIN * typical)
-        if is_wide
-        else np.inf,
-        "levels": levels_of(table),
-    }
+    limits = {"limit": max(_LEAST_LIMIT, 2 * farthest)}
+    if table.shape[1] >= _FEATURES_PER_STRAY:
+        limits["typical_limit"] = max(_LEAST_TYPICAL_LIMIT, _TYPICAL_MARGIN * typical)
+    return _statistics(table) | limits | {"levels": levels_of(table)}
 
 
 def levels_of(table: pd.DataFrame) -> np.ndarray:
@@ -112,7 +108,7 @@ def compare_with(profile: Profile, model: Any, X: Any) -> pd.DataFrame:
     assert parts is not None
     table = _numeric(parts.table(X))
     farthest, typical = _distances(profile, table)
-    limit, typical_limit = profile["limit"], profile["typical_limit"]
+    limit, typical_limit = profile["limit"], profile.get("typical_limit", np.inf)
     is_unfamiliar = (farthest > limit) | (typical > typical_limit)
     reasons = pd.Series([None] * len(table), dtype=object)
     for row, outliers in zip(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -149,10 +149,10 @@ class Resampler(ImageStep):
             sides, steps = np.array(old.shape), old.steps
         else:
             scales = np.divide(spacing, lengths)
-            sides = np.array([np.ptp(old.places(0)) + 1, *(old.shape[1:] + np.abs(old.drift))])
+            sides = np.array([old.extent[0] + 1, *(old.shape[1:] + np.abs(old.drift))])
             steps = np.array([old.normal * lengths[0], *old.steps[1:]])
         # Less a hair, or the rounding of a header's spacing would add a voxel.
-        shape = tuple(np.ceil(sides / scales - 1e-3).clip(1).astype(int).tolist())
+        shape = tuple(max(1, math.ceil(side - 1e-3)) for side in (sides / scales).tolist())
         check_size(shape)
         return _centred(old, shape, steps * scales[:, None], keep_slices=is_in_plane)
 
@@ -229,5 +229,5 @@ def _centred(
     old: Grid, shape: tuple[int, ...], steps: np.ndarray, keep_slices: bool = True
 ) -> Grid:
     """Return a grid with the centre of another."""
-    new = replace(old, shape=shape, steps=steps, offsets=old.offsets if keep_slices else None)
-    return replace(new, origin=new.origin + old.corners().mean(axis=0) - new.corners().mean(axis=0))
+    offsets = old.offsets if keep_slices else None
+    return Grid(shape, old.centre - Grid(shape, np.zeros(3), steps, offsets).centre, steps, offsets)
