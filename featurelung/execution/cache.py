@@ -17,7 +17,6 @@ from weakref import WeakValueDictionary
 import numpy as np
 import xxhash
 from isal import isal_zlib as zlib
-from isal.igzip_lib import IsalError
 
 from featurelung.io.atomic import written_whole
 from featurelung.io.files import forget_files
@@ -105,7 +104,7 @@ class FolderStore(Store):
     def _get(self, key: str) -> bytes | None:
         try:
             return zlib.decompress(self._path(key).read_bytes())
-        except (FileNotFoundError, IsalError):
+        except (FileNotFoundError, zlib.error):  # type: ignore[misc]
             return None
 
     def _put(self, key: str, value: bytes) -> None:
