@@ -91,6 +91,9 @@ def xray_tests():
     rng = np.random.default_rng(0)
     changes = {
         "a gamma of 2": lambda pixels: 255 * (pixels / 255) ** 2,
+        "half the resolution": lambda pixels: cv2.resize(
+            pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA
+        ),
         "a blur of 1 px": lambda pixels: cv2.GaussianBlur(pixels, (0, 0), 1),
         "sharpening": lambda pixels: 2 * pixels - cv2.GaussianBlur(pixels, (0, 0), 2),
         "noise of 3 grey levels": lambda pixels: pixels + rng.normal(0, 3, pixels.shape),

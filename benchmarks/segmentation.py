@@ -108,6 +108,22 @@ def false_tumours():
     return rows
 
 
+def thin():
+    data = fl.load_dataset(data_folder() / "covid-ct-medseg")
+    images = data.subset(data.frame["patient"] == "B").images[100:260]
+    scan = fl.LungImage(np.stack([image.pixels for image in images]), spacing=(1, 0.7, 0.7))
+    rows = []
+    for gap in (0, 3):
+        masks = fl.DeepLabSegmenter(max_gap_mm=gap).transform([scan])[0].masks
+        scores = {
+            region: fl.segmentation_metrics([i.annotations[region] for i in images], list(found))
+            for region, found in masks.items()
+        }
+        dices = {f"{name.title()} Dice": f"{score['dice']:.4f}" for name, score in scores.items()}
+        rows.append({"`max_gap_mm`": gap, **dices})
+    return rows
+
+
 def kernels():
     paths = [data_folder() / "dicom" / name for name in ("chest-series", "chest-series-sharp")]
     scans = fl.DeepLabSegmenter().transform(paths)
@@ -230,7 +246,7 @@ def calibration():
 
 
 if __name__ == "__main__":
-    for table in (accuracy, findings, xrays, robustness, calibration):
+    for table in (accuracy, findings, thin, xrays, robustness, calibration):
         publish("docs/segmenters.md", table.__name__, markdown(table()))
     for table in (kernels, sides):
         publish("docs/whole-lung.md", table.__name__, markdown(table()))

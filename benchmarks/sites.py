@@ -1,6 +1,6 @@
 """What the guard flags at a new site, and what ComBat leaves of a scanner's traces.
 
-FEATURELUNG_DATA=... python benchmarks/sites.py [guard] [combat]
+FEATURELUNG_DATA=... python benchmarks/sites.py [guard] [odd_xrays] [combat]
 """
 
 import os
@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from harness import markdown, publish
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -45,6 +46,25 @@ def guard():
         print(f"  and {away.sum()} of {len(away)} at the other site")
 
 
+def odd_xrays():
+    data = fl.load_dataset(DATA / "chest-xray-tb")
+    is_home, is_test = data.frame.site == "shenzhen", data.frame.split == "test"
+    train, test = data.subset(is_home & ~is_test), data.subset(is_home & is_test)
+    model = fl.recipes.default("xray", n_jobs=-1).fit(train.images, train.target)
+    inputs = {
+        "Its test split": test.images,
+        "Montgomery": data.subset(~is_home).images,
+        "Its test split, upside down": [image.pixels[::-1] for image in test.images],
+        "The same, blurred by 3 px": fl.GaussianFilter(3).transform(test.images),
+    }
+    flagged = {
+        name: fl.unfamiliar(model, images, training=train.images).is_unfamiliar
+        for name, images in inputs.items()
+    }
+    row = {name: f"{flags.sum()} of {len(flags)}" for name, flags in flagged.items()}
+    publish("docs/sites.md", "odd X-rays", markdown([row]))
+
+
 def combat():
     data = fl.load_dataset(DATA / "lung-ct-nodules", sample="scan")
     data = replace(data, frame=data.frame.assign(label=np.where(data.frame.site == "ge", 1, 0)))
@@ -60,5 +80,6 @@ def combat():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("guard", "combat"):
-        {"guard": guard, "combat": combat}[name]()
+    for part in (guard, odd_xrays, combat):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()
