@@ -1,5 +1,7 @@
 """Write the tables of docs/recipes.md: the default recipes on test data, and their rivals."""
 
+import sys
+
 import cv2
 import numpy as np
 from harness import data_folder, markdown, publish
@@ -161,9 +163,20 @@ def patches():
         }
 
 
+def results(heading, rows):
+    return [{heading: name, "Result": value} for name, value in rows]
+
+
+TABLES = {
+    "CT tests": lambda: results("CT", ct_tests()),
+    "CT rivals": ct_rivals,
+    "X-ray tests": lambda: results("X-ray: AUC; balanced accuracy", xray_tests()),
+    "X-ray rivals": xray_rivals,
+    "patches": patches,
+}
+
 if __name__ == "__main__":
-    for heading, rows in (("CT", ct_tests()), ("X-ray: AUC; balanced accuracy", xray_tests())):
-        table = markdown([{heading: name, "Result": value} for name, value in rows])
-        publish("docs/recipes.md", f"{heading.partition(':')[0]} tests", table)
-    tables = [markdown(list(rows)) for rows in (ct_rivals(), xray_rivals(), patches())]
-    publish("docs/recipes.md", "rivals", "\n\n".join(tables))
+    # With words as arguments, only the tables that they name are written.
+    for name, rows in TABLES.items():
+        if any(word in name for word in sys.argv[1:] or [""]):
+            publish("docs/recipes.md", name, markdown(list(rows())))

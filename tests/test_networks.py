@@ -147,3 +147,21 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
     assert torch.equal(module[1].weight, expected[1].weight)
     train(small_network, small_task(1), schedule)  # Other data must start afresh.
     assert len(epochs) == 13
+
+
+def test_a_small_finding_counts_beside_a_large_one():
+    truth = torch.zeros(2, 1, 40, 40)
+    truth[0], truth[1, :, :4, :4] = 1, 1
+    task, weights = MaskTask([], [], ["lesion"], "ct", 32), torch.ones_like(truth)
+    misses_small, misses_as_many = truth.clone(), truth.clone()
+    misses_small[1], misses_as_many[0, :, :4, :4] = 0, 0
+    small, large = (task.loss(12 * m - 6, truth, weights) for m in (misses_small, misses_as_many))
+    assert small > large + 0.15
+
+
+def test_a_guided_deeplab_starts_as_its_plain_weights():
+    plain = build({"name": "deeplab", "width": 0.1}, 1).eval()
+    guided = build({"name": "deeplab", "width": 0.1, "guided": True}, 2).eval()
+    load_weights(guided, to_onnx(plain, (1, 64, 64), {}), ["lung"], ["tumour", "lung"])
+    images = torch.rand(1, 1, 64, 64, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(guided(images)[:, 1:], plain(images), atol=0.02, rtol=0.02)

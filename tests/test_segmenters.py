@@ -1,5 +1,3 @@
-import hashlib
-
 import cv2
 import numpy as np
 import pytest
@@ -9,7 +7,9 @@ from skimage.segmentation import watershed
 
 import featurelung as fl
 from featurelung.image.arrays import bounding_box
+from featurelung.networks.framing import CT_WINDOW
 from featurelung.segmentation import three_stage_inputs
+from featurelung.segmentation.logits import dense_lesion, tidied
 from featurelung.segmentation.watershed import flood
 
 CT = [
@@ -137,24 +137,31 @@ def test_three_stage_checks_can_be_switched_off(real_data):
 
 def test_shipped_weights_are_small_and_have_cards():
     files = list((ROOT / "featurelung" / "segmentation" / "weights").glob("*.onnx"))
-    assert len(files) == 8
+    assert len(files) == 7
     assert sum(file.stat().st_size for file in files) < 20e6
     for file in files:
         assert file.stat().st_size <= 5e6
         assert file.with_name(
-            "three_stage.md" if "three" in file.name else f"{file.stem.removesuffix('_v1')}.md"
+            "three_stage.md" if "three" in file.name else f"{file.stem}.md"
         ).exists()
         assert b"site-packages" not in file.read_bytes()
 
 
-def test_deeplab_draws_the_lesions_of_its_first_weights(phantoms):
-    first = ROOT / "featurelung" / "segmentation" / "weights" / "deeplab_v1.onnx"
-    # Weights that users have written to a file name this one, so it must never change.
-    assert hashlib.sha256(first.read_bytes()).hexdigest().startswith("5db39912e6517db0")
-    now, before = (
-        fl.DeepLabSegmenter(regions=["lesion"], weights=weights).transform(phantoms.images[2:4])
-        for weights in ("shipped", first)
-    )
-    for new, old in zip(now, before, strict=True):
-        assert old.masks["lesion"].any()
-        assert np.array_equal(new.masks["lesion"], old.masks["lesion"])
+def test_the_stored_limits_shape_the_maps():
+    logits = {name: np.full((20, 40), -9.0, np.float32) for name in ("lung", "lesion", "tumour")}
+    logits["lung"][2:18, 2:26], logits["lung"][2:6, 34:38] = 9, 2
+    logits["lesion"][4:8, 4:8], logits["lesion"][12:16, 4:8], logits["lesion"][4:8, 24:26] = 5, 1, 5
+    logits["tumour"][4:8, 24:30], logits["tumour"][5, 25], logits["tumour"][14, 14] = -0.5, 6, 2
+    notes = {"tumour_edge": -1} | {f"least_{name}_peak": 3 for name in logits}
+    areas = {name: np.sum(found > 0) for name, found in tidied(logits, notes, np.copy).items()}
+    assert areas == {"lung": 16 * 24 + 4 * 4, "lesion": 16, "tumour": 24}
+
+
+def test_only_a_lesion_with_a_dense_core_is_consolidation():
+    hounsfield = np.full((100, 100), 40.0)
+    hounsfield[10:30, 10:30], hounsfield[10:30, 60:80], hounsfield[60:80, 10:30] = -650, -400, -400
+    hounsfield[65:75, 15:25] = -100
+    pixels = np.interp(hounsfield, CT_WINDOW, (0, 1)).astype(np.float32)
+    found = dense_lesion({"lesion": np.where(hounsfield < 0, 9, -9).astype("f4")}, pixels) > 0
+    assert found[60:80, 10:30].all()
+    assert found.sum() == 400

@@ -7,12 +7,14 @@ patient and writes the weights that ship. A stopped run resumes from the work fo
 DeepLab is fine-tuned from the weights of featurelung 0.1.0, which also draw the lungs of the
 tumour set. That release's copy of this script trains them from ImageNet's backbone.
 
-    python training/segmenters.py deeplab --start featurelung/segmentation/weights/deeplab_v1.onnx
+    git show 7dcfd96:featurelung/segmentation/weights/deeplab.onnx > start.onnx
+    python training/segmenters.py deeplab --start start.onnx
 """
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,9 +22,12 @@ from typing import Any
 import numpy as np
 from data import CT_SHARES, TUMOUR_SHARES, WEIGHTS, XRAY_SHARES, training_slices
 
+from featurelung.networks import runtime
 from featurelung.networks.augmentation import Example, patient_balance
+from featurelung.networks.export import load_weights, to_onnx
 from featurelung.networks.framing import VIEWS
 from featurelung.networks.mask_task import MaskTask, train_mask_network
+from featurelung.networks.modules import build
 from featurelung.networks.schedule import Schedule
 
 
@@ -42,12 +47,17 @@ class Plan:
     # Among validation patients, lung nearly always reached this logit somewhere, and bowel gas
     # and blankets seldom did.
     least_lung_peak: float | None = None
-    # The network draws tumours too small: their outline fitted best at this logit.
+    # Likewise for true lesions and tumours, and seldom for vessels and partial volume.
+    least_lesion_peak: float | None = None
+    least_tumour_peak: float | None = None
+    # The network draws tumours a little small: their outline fitted best at this logit.
     tumour_edge: float | None = None
+    # Regions that are learnt but not shipped.
+    unshipped: tuple[str, ...] = ()
 
 
 # These travel in the weights, and tell the segmenter how to read its maps.
-_NOTES = ("least_lung_peak", "tumour_edge")
+_NOTES = ("least_lung_peak", "least_lesion_peak", "least_tumour_peak", "tumour_edge")
 
 PLANS = {
     "deeplab": Plan(
@@ -57,12 +67,16 @@ PLANS = {
         modality="ct",
         image_size=320,
         validated=(30, 1e-3),
-        final=(40, 7e-4),
+        final=(32, 6e-4),
         is_fine_tuned=True,
         # The first layers have learnt CT already, and would take two fifths of the time.
         frozen=("shallow",),
         least_lung_peak=4.5,
-        tumour_edge=0.0,
+        least_lesion_peak=2.5,
+        least_tumour_peak=3.5,
+        tumour_edge=-1.0,
+        # On validation patients, the rule by density did better than this map.
+        unshipped=("consolidation",),
     ),
     "segnet": Plan(
         architecture={"name": "segnet", "width": 0.25},
@@ -108,6 +122,15 @@ def make_task(plan: Plan, labeller: Path | None, *, hold_out: bool) -> MaskTask:
     )
 
 
+def exported(model: bytes, plan: Plan, regions: Sequence[str]) -> bytes:
+    """Return the model with some of its regions, and the notes on how to read its maps."""
+    module = build(plan.architecture, len(regions))
+    load_weights(module, model, plan.regions, regions)
+    notes = {name: getattr(plan, name) for name in _NOTES}
+    metadata = runtime.metadata(model) | notes | {"regions": list(regions)}
+    return to_onnx(module, (1, 64, 96), metadata, any_size=True)
+
+
 def main() -> None:
     """Train both stages, or the one that is asked for."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -139,9 +162,12 @@ def main() -> None:
             start.read_bytes() if start else None,
             make_task(plan, options.start, hold_out=is_first),
             schedule,
-            {name: getattr(plan, name) for name in _NOTES},
         )
-        (validated if is_first else WEIGHTS / f"{options.network}.onnx").write_bytes(model)
+        if is_first:
+            validated.write_bytes(exported(model, plan, plan.regions))
+        else:
+            regions = [region for region in plan.regions if region not in plan.unshipped]
+            (WEIGHTS / f"{options.network}.onnx").write_bytes(exported(model, plan, regions))
 
 
 if __name__ == "__main__":

@@ -113,7 +113,6 @@ def train_mask_network(
     start: bytes | None,
     task: MaskTask,
     schedule: Schedule,
-    notes: dict[str, Any] | None = None,
 ) -> tuple[bytes, History]:
     """Train from an exported model of the same architecture, or from scratch, and export."""
 
@@ -129,4 +128,4 @@ def train_mask_network(
         "regions": list(task.regions),
         "image_size": task.image_size,
     }
-    return to_onnx(module, (1, 64, 96), metadata | (notes or {}), any_size=True), history
+    return to_onnx(module, (1, 64, 96), metadata, any_size=True), history

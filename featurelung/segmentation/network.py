@@ -9,27 +9,23 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import cv2
 import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import PATH, POSITIVE, SEQUENCE, integer, one_of, parameters, real
 from featurelung.execution.parallel import map_images
-from featurelung.image.arrays import resize
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import LungImage, as_images, patients_of
 from featurelung.networks import runtime
 from featurelung.networks.augmentation import Example
-from featurelung.networks.framing import CT_WINDOW, SIDE_MULTIPLE, VIEWS, View
+from featurelung.networks.framing import SIDE_MULTIPLE, VIEWS
 from featurelung.networks.learner import Learner
 from featurelung.segmentation.cleanup import CLEANED_REGIONS, LungSegmenter
-from featurelung.segmentation.morphology import components, select
+from featurelung.segmentation.logits import dense_lesion, tidied
 from featurelung.segmentation.thin_slices import segment_sparsely
 
 SHIPPED = "shipped"
-# The best limit for the consolidation masks of the SIRM training patients.
-_CONSOLIDATION_HU = -425
 
 
 @parameters
@@ -182,12 +178,6 @@ class NetworkSegmenter(TrainableSegmenter):
             )
         return model
 
-    def _embed(self, weights: bytes) -> None:
-        """Keep the network that the weights leave lesions to, so that a saved model is whole."""
-        super()._embed(weights)
-        source = runtime.metadata(weights).get("lesion_from")
-        self.lesion_weights_ = shipped(source) if source else None
-
     def _regions_of(self, model: bytes) -> list[str]:
         return runtime.metadata(model).get("regions", list(self.regions))
 
@@ -242,33 +232,16 @@ class NetworkSegmenter(TrainableSegmenter):
                 f" for {names}"
             )
         logits = dict(zip(names, output[0].astype(np.float32, copy=False), strict=True))
-        notes = runtime.metadata(self.weights_)
         if np.ptp(view.pixels) == 0:
             logits = {name: np.zeros_like(scores) for name, scores in logits.items()}
         else:
-            self._tidy(logits, notes)
-        wants_lesion = not {"lesion", "consolidation"}.isdisjoint(self.regions)
-        if "lesion_from" in notes and self.lesion_weights_ and wants_lesion:
-            logits["lesion"] = _lesion_of(self.lesion_weights_, view, logits["lung"])
+            logits = tidied(logits, runtime.metadata(self.weights_), self._tidy_lung)
         if "consolidation" in self.regions and "consolidation" not in logits:
-            logits["consolidation"] = _dense_lesion(logits, view.pixels)
+            logits["consolidation"] = dense_lesion(logits, view.pixels)
         return {region: view.restore(logits[region]) for region in self.regions}
 
-    def _tidy(self, logits: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
-        """Outline the tumour where the weights say how, and make it part of a tidy lung."""
-        edge = notes.get("tumour_edge")
-        if edge is not None:
-            logits["tumour"] = _without_doubtful(logits["tumour"] - edge, -edge)
-            logits["lung"] = np.maximum(logits["lung"], logits["tumour"])
-        if "lung" in logits:
-            logits["lung"] = self._tidy_lung(logits["lung"])
-        if edge is not None:
-            logits["tumour"] = np.minimum(logits["tumour"], logits["lung"])
-
     def _tidy_lung(self, logits: np.ndarray) -> np.ndarray:
-        """Drop the parts that never reach the logit stored with the weights, such as bowel gas."""
-        least_peak = runtime.metadata(self.weights_).get("least_lung_peak")
-        return logits if least_peak is None else _without_doubtful(logits, least_peak)
+        return logits
 
     def _train(self, images: list[LungImage], groups: Any, start: bytes | None) -> bytes:
         schedule = self._schedule()
@@ -288,36 +261,6 @@ class NetworkSegmenter(TrainableSegmenter):
         )
         model, self.history_ = train_mask_network(self._architecture(start), start, task, schedule)
         return model
-
-
-def _lesion_of(model: bytes, view: View, lung: np.ndarray) -> np.ndarray:
-    """Return another model's logits for the lesion. Without lung, it need not run."""
-    if lung.max() <= 0:
-        return lung
-    channel = runtime.metadata(model)["regions"].index("lesion")
-    return runtime.run(model, view.pixels[None, None])[0, channel]
-
-
-def _without_doubtful(logits: np.ndarray, least_peak: float) -> np.ndarray:
-    """Drop the parts whose logit nowhere exceeds a peak."""
-    if logits.max() <= 0:
-        return logits
-    labels, areas = components((logits > 0).view(np.uint8))
-    is_doubtful = (areas > 0) & (
-        np.bincount(labels[logits > least_peak], minlength=len(areas)) == 0
-    )
-    return np.where(select(labels, is_doubtful), -logits, logits) if is_doubtful.any() else logits
-
-
-def _dense_lesion(logits: dict[str, np.ndarray], pixels: np.ndarray) -> np.ndarray:
-    """Return logits for the part of the lesion that is on average as dense as consolidation."""
-    lesion = np.minimum(logits["lesion"], logits.get("lung", np.inf))
-    lesion = np.minimum(lesion, -logits.get("tumour", -np.inf))
-    inside = (lesion > 0).astype(np.float32)
-    excess = resize(pixels, inside.shape) - np.interp(_CONSOLIDATION_HU, CT_WINDOW, (0, 1))
-    # Only the lesion's own pixels count, or the wall beside ground glass would make it dense.
-    local = cv2.GaussianBlur(inside * excess.astype(np.float32), (0, 0), max(inside.shape) / 100)
-    return np.minimum(lesion, 100 * local)
 
 
 @cache
