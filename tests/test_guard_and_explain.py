@@ -71,6 +71,18 @@ def test_a_small_shift_of_every_feature_is_noticed_in_a_wide_table():
     assert "over all features, and most in" in found["reason"].iloc[-1]
 
 
+def test_the_guard_sees_what_a_projection_hides_from_the_classifier():
+    rng = np.random.default_rng(0)
+    images = [rng.normal(100, 10, (32, 32)) for _ in range(40)]
+    contrast = fl.GLCMFeatures(None, features=["contrast"], value_range=(0, 200))
+    model = make_pipeline(fl.NuisanceProjection(contrast, [fl.GaussianNoise(3)]), Ridge())
+    model.fit(images[:38], np.arange(38))
+    new = [images[38], rng.normal(100, 40, (32, 32))]
+    assert np.ptp(model.predict(new)) < 1e-6
+    found = fl.unfamiliar(model, new, training=images[:38])
+    assert found["is_unfamiliar"].tolist() == [False, True]
+
+
 def test_an_unfamiliar_input_gets_no_label(model, data):
     pooler = fl.SlicePooler.from_fitted(model)
     images = [*data.images[30:32], *map(shifted, data.images[30:33])]

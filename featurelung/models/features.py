@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import make_pipeline
 
+from featurelung.features.nuisance import NuisanceProjection
 from featurelung.models.inspection import steps_of
 from featurelung.splitting.routing import nested_estimators
 
@@ -33,10 +34,19 @@ class FeatureModel:
                 first = step.transform(first)
         return None
 
-    def table(self, X: Any) -> pd.DataFrame:
-        """Return the features of some images, with their names where the steps give any."""
+    @property
+    def is_blinded(self) -> bool:
+        """Whether the decider gets other rows than `table(as_measured=True)`."""
+        return any(isinstance(step, NuisanceProjection) for step in self.measuring)
+
+    def table(self, X: Any, *, as_measured: bool = False) -> pd.DataFrame:
+        """Return the features of some images, with their names where the steps give any.
+
+        `as_measured` keeps what a `NuisanceProjection` would hide, however much of it there is.
+        """
         for step in self.measuring:
-            X = step.transform(X)
+            is_blinding = as_measured and isinstance(step, NuisanceProjection)
+            X = (step.extractor_ if is_blinding else step).transform(X)
         if isinstance(X, pd.DataFrame):
             return X.reset_index(drop=True)
         try:

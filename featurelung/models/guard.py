@@ -83,7 +83,7 @@ def profile_of(model: Any, X: Any, patients: np.ndarray) -> Profile | None:
     parts = FeatureModel.of(model, X)
     if parts is None or len(set(patients)) < _FEWEST_PATIENTS:
         return None
-    table = _numeric(parts.table(X))
+    table = _numeric(parts.table(X, as_measured=True))
     held_out = [
         _distances(_statistics(table.iloc[train]), table.iloc[test])
         for train, test in PatientFolds().split(table, groups=patients)
@@ -92,7 +92,8 @@ def profile_of(model: Any, X: Any, patients: np.ndarray) -> Profile | None:
     limits = {"limit": max(_LEAST_LIMIT, 2 * farthest)}
     if table.shape[1] >= _FEATURES_PER_STRAY:
         limits["typical_limit"] = max(_LEAST_TYPICAL_LIMIT, _TYPICAL_MARGIN * typical)
-    return _statistics(table) | limits | {"levels": levels_of(table)}
+    decided_on = _numeric(parts.table(X)) if parts.is_blinded else table
+    return _statistics(table) | limits | {"levels": levels_of(decided_on)}
 
 
 def levels_of(table: pd.DataFrame) -> np.ndarray:
@@ -106,7 +107,7 @@ def compare_with(profile: Profile, model: Any, X: Any) -> pd.DataFrame:
     """Return the table of `unfamiliar`."""
     parts = FeatureModel.of(model, X)
     assert parts is not None
-    table = _numeric(parts.table(X))
+    table = _numeric(parts.table(X, as_measured=True))
     farthest, typical = _distances(profile, table)
     limit, typical_limit = profile["limit"], profile.get("typical_limit", np.inf)
     is_unfamiliar = (farthest > limit) | (typical > typical_limit)
