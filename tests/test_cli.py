@@ -154,6 +154,8 @@ def test_a_failed_run_writes_nothing(trained, tmp_path, monkeypatch):
         (["train", "manifest.csv", "--patient-pattern", "("], "no regular expression"),
         (["predict", "manifest.csv", "0.png"], "cannot be loaded as a model"),
         (["segment", "gone.png"], "no such file"),
+        (["train", "manifest.csv", "--covariate", "age"], "no column of the study"),
+        (["predict", ".", "0.png"], "Name the model in it"),
         (["extract", "manifest.csv", "--region", "nodule"], "has masks for: lung"),
         (["train", "manifest.csv", "--label", "age"], "has no 'age' column"),
     ],

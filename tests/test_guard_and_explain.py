@@ -157,3 +157,14 @@ def test_the_map_finds_the_spot(shape, region):
     falls = fl.explain(regressor, images[2]).map
     assert falls[spot].min() == falls.max() > 0
     assert np.mean(falls == falls.max()) == 1 / 64
+
+
+def test_the_map_of_a_smooth_model_is_the_true_fall(data):
+    squashing = FunctionTransformer(np.arcsinh)
+    model = pipeline(StandardScaler(), squashing, LogisticRegression())
+    why = fl.explain(model.fit(data.images, data.target), data.images[1], background=data.images)
+    rest = data.images[1].annotations["lung"] & (why.map != np.nanmax(why.map))
+    without = fl.LungImage(data.images[1].pixels, annotations={"lung": rest})
+    before, after = model.decision_function([data.images[1], without])
+    assert np.nanmax(why.map) == pytest.approx(np.sign(before) * (before - after), rel=1e-4)
+    assert not why.is_map_estimated

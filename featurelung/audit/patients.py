@@ -23,11 +23,18 @@ def cohort_findings(cohort: Cohort, outcome: Outcome, splits: Sequence[Split]) -
             " from group_similar stand in for patients, which can leave the scores too high.",
             is_warning=True,
         )
+    if cohort.has_scans_for_patients:
+        yield Finding(
+            "scans as patients",
+            "No patient ids were found, so each scan counts as a patient. If anyone has several,"
+            " the scores are too high: name the manifest's column of ids 'patient'.",
+            is_warning=True,
+        )
     if cohort.labels_vary:
         yield Finding(
             "labels vary",
-            "Labels vary within a patient, so a patient has no one label to predict or to swap, and"
-            " the by-patient figures and the label shuffle are left out.",
+            "Labels vary within a patient, so there are no scores by patient and no check with"
+            " shuffled labels. Splits still keep each patient together.",
         )
     if isinstance(outcome, Numbers):
         yield Finding(

@@ -26,7 +26,7 @@ def shift_findings(predictions: pd.DataFrame) -> Iterator[Finding]:
     example = far.iloc[0]
     sentence = (
         f"{len(far)} of the {len(predictions)} test images are unlike the training data; for one,"
-        f" {example['image']} lies {example['unfamiliar']}. They are scored here, but predict gives"
-        " them no label."
+        f" {example['image']} lies {example['unfamiliar']}. They are scored here, but predict would"
+        " give a new image like them no label."
     )
     yield Finding("shift", sentence, bool(is_shift), len(far) / len(predictions))

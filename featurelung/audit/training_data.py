@@ -59,6 +59,7 @@ def adaptation_findings(batches: Collection[str]) -> Iterator[Finding]:
         yield Finding(
             "adapted",
             f"ComBat was adapted to {listing(sorted(batches))} on the test images, without their"
-            " labels. In use, a new batch needs the same: call adapt on a like mix of patients.",
+            " labels. In use, a new batch needs the same: call adapt on its images, whose"
+            " classes should be in similar shares.",
             value=len(batches),
         )

@@ -105,6 +105,10 @@ def read_study(run: Run, path: Path, **options: Any) -> Worklist:
 
 def load_model(run: Run, path: Path) -> Any:
     """Load a saved model, set to this command's jobs and to no folder of its trainer's."""
+    if path.is_dir():
+        raise ValueError(
+            f"{path} is a folder. Name the model in it, such as {path / 'model.joblib'}."
+        )
     if not path.is_file():
         raise FileNotFoundError(f"The model {path} does not exist. 'featurelung train' writes one.")
     try:

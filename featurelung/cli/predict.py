@@ -39,6 +39,10 @@ def predict(run: Run, model: Path, inputs: list[Path], out: Path, overwrite: boo
         if run.checks_kind:
             # Only now, or one odd slice would withhold its whole scan's answer.
             answers, scans = withheld(answers), withheld(scans)
+        statuses = answers["status"][answers["status"] != OK].value_counts()
+        if len(statuses):
+            causes = ", ".join(f"{count} {status}" for status, count in statuses.items())
+            say(f"{statuses.sum()} of {len(answers)} rows get no label: {causes}.")
         if (positive := training_record(fitted).get("positive")) is not None:
             say(f"The positive class is {positive}.")
             answers["positive_class"] = scans["positive_class"] = str(positive)

@@ -56,9 +56,10 @@ def commonest_modality(work: Worklist, kinds: dict[int, str], *, must_prevail: b
     modality = max(NOUNS, key=lambda name: counts[name])
     found = f"{counts[modality]} of {counts.total()} look like {NOUNS[modality]}"
     if must_prevail and work.run.checks_kind and counts[modality] < counts["other"]:
+        region = next((name for image in work.images for name in image.annotated_regions), "NAME")
         raise ValueError(
-            f"Only {found}. For regions of your own, pass --region. To train on these few, pass"
-            " --modality, and to train on all, --any-image."
+            f"Only {found}. For regions of your own, pass --region {region}. Or pass --modality"
+            f" {modality} to train on those few, or --any-image to train on all."
         )
     say(f"Using --modality {modality}: {found}.")
     return modality

@@ -39,9 +39,10 @@ class StudyOptions:
         )
         drawn = sorted({name for image in work.images for name in image.annotated_regions})
         if self.region and self.region not in drawn:
+            has = f"masks for: {', '.join(drawn)}" if drawn else "no column that ends in _mask"
             raise ValueError(
                 f"--region {self.region} needs a {self.region}_mask column in the manifest."
-                f" {self.data} has masks for: {', '.join(drawn) or 'no region'}."
+                f" {self.data} has {has}."
             )
         return work
 

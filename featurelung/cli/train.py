@@ -18,7 +18,7 @@ from featurelung.cli.run import Run
 from featurelung.cli.screening import screen
 from featurelung.cli.study_options import StudyOptions
 from featurelung.cli.variants import variants
-from featurelung.cli.worklist import EMPTY_REGION, NO_LUNG, Worklist
+from featurelung.cli.worklist import EMPTY_REGION, NO_LUNG, OK, Worklist
 from featurelung.datasets.dataset import Dataset
 from featurelung.datasets.manifest import column_name
 from featurelung.evaluation import evaluate as evaluation
@@ -58,6 +58,7 @@ def train(
     with results(out, names, overwrite, run.inputs) as draft:
         work = study.read(run, label)
         _require_labels(work, study.data, label)
+        _require_covariates(work, covariates)
         recipe = study.screened_pipeline(work, is_training=True)
         pipelines = variants(recipe, classifiers, select, covariates)
         for pipeline in pipelines:
@@ -127,6 +128,17 @@ def _require_labels(work: Worklist, data: Path, label: str) -> None:
             f"{data} has no labels. Add a label column, name another with --label, or put the"
             " images in a folder for each class."
         )
+
+
+def _require_covariates(work: Worklist, names: list[str]) -> None:
+    known = [
+        *work.cells,
+        *(name for image in work.at(work.rows(OK)[:1]) for name in image.metadata),
+    ]
+    for name in names:
+        if name not in known:
+            columns = ", ".join(dict.fromkeys(known))
+            raise ValueError(f"--covariate {name} is no column of the study. It has: {columns}.")
 
 
 def _score_usable(work: Worklist, label: str, score: Callable[..., Evaluation]) -> Evaluation:

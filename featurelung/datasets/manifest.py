@@ -28,6 +28,12 @@ _ALIASES = {
     "labels": "label",
 }
 
+# Without a "patient" column, the first of these that has no gaps stands for it.
+_OTHER_IDS = (
+    *(f"{word}{end}" for word in ("subject", "participant") for end in ("", "_id", "id")),
+    *("patient_no", "patient_number", "pid", "mrn", "case_id", "caseid"),
+)
+
 _Rows = list[tuple[int, list[str]]]
 
 
@@ -60,6 +66,9 @@ def read_manifest(path: Path) -> pd.DataFrame:
     if not records:
         raise ValueError(f"{path} has no rows under its header.")
     table = pd.DataFrame.from_dict(records, orient="index")
+    ids = [name for name in _OTHER_IDS if name in table and table[name].ne("").all()]
+    if ids and "patient" not in table:
+        table["patient"] = table[ids[0]]
     if "split" in table:
         table["split"] = table["split"].str.lower()
     for name in ("image", "label", "patient", "split"):

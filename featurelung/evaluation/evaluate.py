@@ -112,6 +112,11 @@ def evaluate(
         cohort = _with_numbers(cohort)
         outcome = Numbers.of(cohort.labels)
     else:
+        if cohort.labels.dtype.kind == "f" and (cohort.labels % 1).any():
+            raise ValueError(
+                "The outcome holds measurements, not classes. Use a regressor: --classifier ridge on"
+                " the command line, or Ridge() as the pipeline's last step."
+            )
         outcome = Classes.of(cohort.labels, positive)
         if refit and cohort.has_slice_labels and outcome.is_guessed:
             raise ValueError(

@@ -90,7 +90,7 @@ class ComBat(ExtractorWrapper):
     def adapt(self, X: Any, *, fewest: int = 3) -> Self:
         """Learn the batches in X that are new, without labels. Known batches stay as they are.
 
-        The images should be a like mix of patients as those in `fit`, and a few dozen or more.
+        Give a few dozen images or more, with about the same share of each class as in `fit`.
         A batch of under `fewest` is refused, since its patients' own traits would be removed.
         """
         check_is_fitted(self)

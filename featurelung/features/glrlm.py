@@ -21,20 +21,18 @@ _unsigned: Any = np.uint64
 class GLRLMFeatures(DirectionalExtractor):
     """IBSI's 16 features of straight runs of one level, in 4 directions or a volume's 13.
 
-        References
-        ----------
-        Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.
+    References
+    ----------
+    Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.
 
-        Examples
-        --------
-        Two flat rows of two pixels make 2 runs along the rows, and 4 in each other direction:
+    Examples
+    --------
+    Two flat rows of two pixels make 2 runs along the rows, and 4 in each other direction:
 
-        >>> from typing import Any
-
-    import numpy as np, featurelung as fl
-        >>> runs = fl.GLRLMFeatures(None).set_output(transform="pandas")
-        >>> runs.fit_transform([np.array([[0, 0], [1, 1]])])["image_glrlm_run_percentage"].item()
-        0.875
+    >>> import numpy as np, featurelung as fl
+    >>> runs = fl.GLRLMFeatures(None).set_output(transform="pandas")
+    >>> runs.fit_transform([np.array([[0, 0], [1, 1]])])["image_glrlm_run_percentage"].item()
+    0.875
     """
 
     def _features(self) -> list[str]:

@@ -18,6 +18,7 @@ class NGTDMFeatures(TextureExtractor):
     """IBSI's five features of how far voxels lie from the mean of their neighbours in the mask.
 
     A region in which no voxel has a neighbour gives zeros.
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

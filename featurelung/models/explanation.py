@@ -27,6 +27,7 @@ from featurelung.models.training_record import training_record
 _N_ORDERS = 16
 _N_TILES = 64
 _ROWS_AT_ONCE = 256
+_NO_CHANGE = 1e-9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +50,8 @@ class Explanation:
         The image as the pipeline measures it.
     map : array
         In that image's shape, how much the score falls when a tile is left out; NaN elsewhere.
+    is_map_estimated : bool
+        Whether the map holds estimates of those falls, as it does for trees.
 
     Examples
     --------
@@ -68,6 +71,7 @@ class Explanation:
     reference_score: float
     image: LungImage
     map: np.ndarray
+    is_map_estimated: bool = False
 
     def __repr__(self) -> str:
         head = f"{self.image.name}: {self.label}, with a score of {self.score:.3g}"
@@ -88,8 +92,8 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
 
     For the map, the box of the measured regions is cut into 64 tiles. Each in turn is left out of
     the masks, or where there are none is filled with the median, and the image is measured again.
-    The features' changes are weighed by the score's mean slope between the references and the
-    image, so that trees, which a single tile seldom tips, have a map too.
+    A single tile seldom tips a tree. Where most leave the score as it is, the falls are estimated
+    instead: the features' changes times the score's mean slope between the references and the image.
 
     Parameters
     ----------
@@ -122,8 +126,9 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
     score_of_images = _scorer(make_pipeline(*steps_of(model)[len(image_steps(model)) :]), label)
     score = float(score_of_images([shown])[0])
     regions, parts = measured_regions(model), FeatureModel.of(model, images)
+    hidden, paint = _occlusions(shown, regions)
     if parts is None:
-        falls = _occlusion_map(lambda X: score - score_of_images(X), shown, regions)
+        falls = paint(score - score_of_images(hidden))
         features = pd.DataFrame(columns=["value", "reference", "contribution"])
         return Explanation(label, score, features, np.nan, shown, falls)
     row = parts.table(images).iloc[0].astype(float)
@@ -138,10 +143,12 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
         {"value": row, "reference": references.mean(axis=0), "contribution": contributions}
     ).sort_values("contribution", key=abs, ascending=False)
     rest = replace(parts, measuring=parts.measuring[len(image_steps(model)) :])
-    falls = _occlusion_map(
-        lambda X: (row - rest.table(X)).fillna(0).to_numpy() @ slopes, shown, regions
-    )
-    return Explanation(label, score, features, score - contributions.sum(), shown, falls)
+    without = rest.table(hidden).astype(float).fillna(row)
+    falls = score - score_of_rows(parts.as_input(without))
+    if is_estimated := bool(np.median(np.abs(falls)) < _NO_CHANGE):
+        falls = (row - without).fillna(0).to_numpy() @ slopes
+    reference = score - contributions.sum()
+    return Explanation(label, score, features, reference, shown, paint(falls), is_estimated)
 
 
 def _scorer(model: Any, label: Any) -> Callable[[Any], np.ndarray]:
@@ -188,9 +195,10 @@ def _shapley_values(
     return np.mean(credits, axis=0), slopes
 
 
-def _occlusion_map(
-    fall: Callable[[list[LungImage]], np.ndarray], image: LungImage, regions: set[str]
-) -> np.ndarray:
+def _occlusions(
+    image: LungImage, regions: set[str]
+) -> tuple[list[LungImage], Callable[[np.ndarray], np.ndarray]]:
+    """Return the image without each tile, and a function that paints a number on each tile."""
     loaded = image.load()
     masks = [mask for region, mask in loaded.masks.items() if region in regions]
     inside = np.any(masks, axis=0) if masks else np.ones(loaded.shape, bool)
@@ -201,10 +209,15 @@ def _occlusion_map(
     tiles = [tile for tile in itertools.product(*spans) if inside[tile].any()]
     fill = None if masks else float(np.median(loaded.pixels))
     hidden = [_WithoutTile(tile=tile, fill=fill).transform([image])[0] for tile in tiles]
-    falls = np.full(loaded.shape, np.nan, np.float32)
-    for tile, value in zip(tiles, fall(hidden) if tiles else (), strict=True):
-        falls[tile][inside[tile]] = value
-    return falls
+
+    def paint(values: np.ndarray) -> np.ndarray:
+        painted = np.full(loaded.shape, np.nan, np.float32)
+        for tile, value in zip(tiles, values, strict=False):
+            painted[tile][inside[tile]] = value
+        return painted
+
+    # Empty regions have no tiles, and a model takes no empty list.
+    return hidden or [image], paint
 
 
 @parameters

@@ -172,6 +172,6 @@ def _reason(outliers: pd.Series, limit: float, farthest: float, typical: float) 
     at_fault = outliers[outliers > (limit if farthest > limit else 0)].nlargest(_N_NAMED)
     named = ", ".join(f"{name} ({distance:.0f})" for name, distance in at_fault.items())
     if farthest > limit:
-        return f"over {limit:.0f} deviations from the training data in {named}"
-    overall = f"{typical:.1f} deviations from the training data over all features"
+        return f"over {limit:.0f} standard deviations from the training data in {named}"
+    overall = f"{typical:.1f} standard deviations from the training data over all features"
     return f"{overall}, and most in {named}" if named else overall

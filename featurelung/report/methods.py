@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
+from numbers import Number
 from typing import Any
 
 import pandas as pd
@@ -10,6 +12,9 @@ import pandas as pd
 from featurelung.models.inspection import search_in, steps_of
 from featurelung.scoring.outcomes import Classes
 from featurelung.scoring.tables import ResultTables, versions
+
+# These change no result, or name places on the author's machine.
+_LEFT_UNSAID = ("n_jobs", "memory", "verbose", "checkpoint", "weights", "feature_names_out")
 
 
 def describe_data(result: ResultTables) -> str:
@@ -62,8 +67,8 @@ def _sentences(result: ResultTables) -> Iterator[str]:
         yield f"The positive class was {result.positive}."
     if count := result.settings.n_resamples:
         yield (
-            f"The 95% intervals are from {count} Bayesian bootstrap resamples of {patients}, each"
-            " with one further patient placed at the least and at the most favourable outcome."
+            f"The 95% intervals are from {count} Bayesian bootstrap resamples of {patients},"
+            " widened for small samples by adding one worst-case and one best-case patient."
         )
 
 
@@ -71,7 +76,19 @@ def _step_name(step: Any) -> str:
     members = [member for _, member in getattr(step, "transformer_list", [])]
     members += [step.extractor] if hasattr(step, "extractor") else []
     inner = ", ".join(_step_name(part) for m in members if m != "drop" for part in steps_of(m))
-    return f"{type(step).__name__} ({inner})" if inner else type(step).__name__
+    details = inner or ", ".join(_settings(step))
+    return f"{type(step).__name__} ({details})" if details else type(step).__name__
+
+
+def _settings(step: Any) -> Iterator[str]:
+    """Yield the plain settings that differ from the defaults, and always the grey levels."""
+    defaults = inspect.signature(type(step)).parameters
+    for name, value in step.get_params(deep=False).items():
+        value = getattr(value, "__name__", value)
+        is_plain = isinstance(value, str | Number | tuple) and name not in _LEFT_UNSAID
+        is_binning = name == "n_levels" and not getattr(step, "bin_width", None)
+        if is_plain and (is_binning or name not in defaults or value != defaults[name].default):
+            yield f"{name}={value}"
 
 
 def _span(counts: pd.Series) -> str:

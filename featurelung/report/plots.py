@@ -303,7 +303,8 @@ def plot_explanation(explanation: Explanation, *, ax: Axes | None = None) -> Axe
     drawn = ax.imshow(
         falls, "RdBu_r", vmin=-limit, vmax=limit, alpha=0.6, extent=extent, interpolation="nearest"
     )
-    ax.figure.colorbar(drawn, ax=ax, shrink=0.7, label="Fall in the score without the tile")
+    fall = "Estimated fall" if explanation.is_map_estimated else "Fall"
+    ax.figure.colorbar(drawn, ax=ax, shrink=0.7, label=f"{fall} in the score without the tile")
     label = explanation.label
     ax.set_title(
         _as_text(

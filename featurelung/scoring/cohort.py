@@ -18,7 +18,7 @@ from featurelung.scoring.similarity import group_similar
 from featurelung.splitting.holdout import required_patients
 
 # What `featurelung extract` writes beside the features.
-_NOT_FEATURES = ("image", "slice", "patient", "label", "split", "status", "n_images")
+_NOT_FEATURES = ("image", "slice", "patient", "label", "split", "status", "reason", "n_images")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,12 @@ class Cohort:
             )
         else:
             images, frame, label = [], data.reset_index(drop=True), label or "label"
-            features = frame.drop(columns=[label, *_NOT_FEATURES, *set_aside], errors="ignore")
+            regions = [
+                name.removesuffix("_mask") for name in map(str, frame) if name.endswith("_mask")
+            ]
+            masks = [f"{region}_{kind}" for region in regions for kind in ("mask", "label")]
+            others = [label, *_NOT_FEATURES, *masks, *set_aside]
+            features = frame.drop(columns=others, errors="ignore")
         if label not in frame:
             raise ValueError(
                 f"The data has no labels. Add a {label} column, name another with label=, or put"
@@ -128,6 +133,11 @@ class Cohort:
     def sample(self) -> str:
         """Either "scan" if the rows are whole scans, or "slice"."""
         return "scan" if any(image.ndim == 3 for image in self.images) else "slice"
+
+    @property
+    def has_scans_for_patients(self) -> bool:
+        """Whether `load_dataset` found no ids, and named each patient after their scan."""
+        return "image" in self.frame and bool((self.frame["image"] == self.patients).all())
 
     @cached_property
     def labels_vary(self) -> bool:

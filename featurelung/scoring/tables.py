@@ -131,7 +131,7 @@ class ResultTables:
 
     def _verdict_on(self, model: str) -> Iterator[str]:
         scores, tested = self.headline_metrics(model), self.headline_predictions(model, self.level)
-        patients = f"{tested['patient'].nunique()} {self.unit('patient')}s"
+        patients = f"{tested['patient'].nunique()} test {self.unit('patient')}s"
         n_classes = tested["label"].nunique()
         if isinstance(self.outcome, Classes) and n_classes == 1:
             right = with_interval(scores.loc["accuracy"])

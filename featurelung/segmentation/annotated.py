@@ -41,8 +41,8 @@ class AnnotatedMask(ImageStep):
     def _masks(self, image: LoadedImage) -> Masks:
         if self.region not in image.given.annotations:
             raise ValueError(
-                f"has no {self.region!r} annotation. Fill in its {self.region}_mask cell in the "
-                "manifest, pass annotations= to LungImage, or use a segmenter"
+                f"has no {self.region!r} annotation. List it in a manifest with its mask in the"
+                f" column {self.region}_mask, or in Python pass annotations= to LungImage"
             )
         masks = {**image.masks, self.region: image.annotations[self.region]}
         return clip_lesion(masks, image.own_regions | {self.region})
