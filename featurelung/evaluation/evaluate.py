@@ -114,8 +114,8 @@ def evaluate(
     else:
         if cohort.labels.dtype.kind == "f" and (cohort.labels % 1).any():
             raise ValueError(
-                "The outcome holds measurements, not classes. Use a regressor: --classifier ridge on"
-                " the command line, or Ridge() as the pipeline's last step."
+                "The outcome holds measurements, not classes. Use a regressor: --classifier ridge"
+                " on the command line, or Ridge() as the pipeline's last step."
             )
         outcome = Classes.of(cohort.labels, positive)
         if refit and cohort.has_slice_labels and outcome.is_guessed:

@@ -93,7 +93,7 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
     For the map, the box of the measured regions is cut into 64 tiles. Each in turn is left out of
     the masks, or where there are none is filled with the median, and the image is measured again.
     A single tile seldom tips a tree. Where most leave the score as it is, the falls are estimated
-    instead: the features' changes times the score's mean slope between the references and the image.
+    instead: the features' changes times the score's mean slope from the references to the image.
 
     Parameters
     ----------
