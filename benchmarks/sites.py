@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import markdown, publish
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -69,14 +70,23 @@ def combat():
     data = fl.load_dataset(DATA / "lung-ct-nodules", sample="scan")
     data = replace(data, frame=data.frame.assign(label=np.where(data.frame.site == "ge", 1, 0)))
     recipe = fl.recipes.radiomics("nodule")
-    for name, features in {
-        "raw": recipe["features"],
-        "ComBat by maker": fl.ComBat(recipe["features"]),
-    }.items():
-        tail = StandardScaler(), LogisticRegression(C=0.03, class_weight="balanced", max_iter=1000)
-        result = fl.evaluate(make_pipeline(recipe[:2], features, *tail), data, cv=5, audit=False)
-        auc = result.metrics.query("metric == 'auc' and level == 'image'").iloc[0]
-        print(f"GE or not, {name}: AUC {auc.value:.2f} ({auc.low:.2f} to {auc.high:.2f})")
+    features, scale = recipe["features"], recipe["scale"]
+    tables = {
+        "As measured, then the recipe's scaling": (features, scale),
+        "The recipe's scaling, then ComBat": (fl.ComBat(make_pipeline(features, scale)), None),
+        "ComBat, then `StandardScaler`": (fl.ComBat(features), StandardScaler()),
+        "ComBat, then the recipe's scaling": (fl.ComBat(features), scale),
+    }
+    judges = {"Logistic regression": recipe["classify"], "LogitBoost": fl.LogitBoostClassifier(50)}
+    rows = []
+    for name, (first, second) in tables.items():
+        rows.append({"Features": name})
+        for title, judge in judges.items():
+            model = clone(recipe).set_params(features=first, scale=second, classify=judge)
+            result = fl.evaluate(model, data, cv=5, audit=False)
+            auc = result.metrics.query("metric == 'auc' and level == 'image'").iloc[0]
+            rows[-1][title] = f"{auc.value:.3f} ({auc.low:.2f} to {auc.high:.2f})"
+    publish("docs/sites.md", "combat", markdown(rows))
 
 
 if __name__ == "__main__":

@@ -27,6 +27,10 @@ class ComBat(ExtractorWrapper):
     Bayes; Johnson, Li and Rabinovic 2007, as Fortin et al. 2018 apply it to imaging). The labels
     are never used, so a true difference in the batches' mix of patients is removed too.
 
+    It equalises means and variances, which hides the batch from a linear model. Shifting a skewed
+    or discrete feature marks the batch for any other model, such as trees. So put a step that
+    tames long tails inside `extractor` and not after it, and judge by leaving a batch out.
+
     Parameters
     ----------
     batch : str
