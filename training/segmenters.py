@@ -52,12 +52,20 @@ class Plan:
     least_tumour_peak: float | None = None
     # The network draws tumours a little small: their outline fitted best at this logit.
     tumour_edge: float | None = None
+    # Whether a slice with a lesion is seen again in mirror image, and the lesion maps are averaged.
+    mirrors_lesions: bool = False
     # Regions that are learnt but not shipped.
     unshipped: tuple[str, ...] = ()
 
 
 # These travel in the weights, and tell the segmenter how to read its maps.
-_NOTES = ("least_lung_peak", "least_lesion_peak", "least_tumour_peak", "tumour_edge")
+_NOTES = (
+    "least_lung_peak",
+    "least_lesion_peak",
+    "least_tumour_peak",
+    "tumour_edge",
+    "mirrors_lesions",
+)
 
 PLANS = {
     "deeplab": Plan(
@@ -75,6 +83,7 @@ PLANS = {
         least_lesion_peak=2.5,
         least_tumour_peak=3.5,
         tumour_edge=-1.0,
+        mirrors_lesions=True,
         # On validation patients, the rule by density did better than this map.
         unshipped=("consolidation",),
     ),

@@ -22,7 +22,7 @@ from featurelung.networks.augmentation import Example
 from featurelung.networks.framing import SIDE_MULTIPLE, VIEWS
 from featurelung.networks.learner import Learner
 from featurelung.segmentation.cleanup import CLEANED_REGIONS, LungSegmenter
-from featurelung.segmentation.logits import dense_lesion, tidied
+from featurelung.segmentation.logits import Logits, dense_lesion, tidied
 from featurelung.segmentation.thin_slices import segment_sparsely
 
 SHIPPED = "shipped"
@@ -224,21 +224,29 @@ class NetworkSegmenter(TrainableSegmenter):
             else self._size_for(self.weights_)
         )
         view = VIEWS[self._modality](image.pixels, image.units, size)
+        notes, raw = runtime.metadata(self.weights_), self._logits(view.pixels)
+        if np.ptp(view.pixels) == 0:
+            return {region: np.zeros(image.shape, bool) for region in self.regions}
+        logits = tidied(raw, notes, self._tidy_lung)
+        wants_lesion = not {"lesion", "consolidation"}.isdisjoint(self.regions)
+        if notes.get("mirrors_lesions") and wants_lesion and logits["lesion"].max() > 0:
+            mirrored = self._logits(view.pixels[:, ::-1])["lesion"][:, ::-1]
+            logits = tidied(
+                raw | {"lesion": (raw["lesion"] + mirrored) / 2}, notes, self._tidy_lung
+            )
+        if "consolidation" in self.regions and "consolidation" not in logits:
+            logits["consolidation"] = dense_lesion(logits, view.pixels)
+        return {region: view.restore(logits[region]) for region in self.regions}
+
+    def _logits(self, pixels: np.ndarray) -> Logits:
         names = self._regions_of(self.weights_)
-        output = runtime.run(self.weights_, view.pixels[None, None])
+        output = runtime.run(self.weights_, np.ascontiguousarray(pixels)[None, None])
         if output.ndim != 4 or output.shape[1] != len(names):
             raise ValueError(
                 f"the network gave the shape {output.shape}, not (1, {len(names)}, height, width)"
                 f" for {names}"
             )
-        logits = dict(zip(names, output[0].astype(np.float32, copy=False), strict=True))
-        if np.ptp(view.pixels) == 0:
-            logits = {name: np.zeros_like(scores) for name, scores in logits.items()}
-        else:
-            logits = tidied(logits, runtime.metadata(self.weights_), self._tidy_lung)
-        if "consolidation" in self.regions and "consolidation" not in logits:
-            logits["consolidation"] = dense_lesion(logits, view.pixels)
-        return {region: view.restore(logits[region]) for region in self.regions}
+        return dict(zip(names, output[0].astype(np.float32, copy=False), strict=True))
 
     def _tidy_lung(self, logits: np.ndarray) -> np.ndarray:
         return logits
