@@ -111,6 +111,7 @@ def ct_rivals():
     rivals = {
         "The default": {},
         "Without smoothing": {"smooth": "passthrough"},
+        "Trees of four leaves": {"classify__max_leaf_nodes": 4},
         "Logistic regression": {"classify": logistic(0.1)},
     }
     for name, settings in rivals.items():

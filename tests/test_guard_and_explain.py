@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -15,6 +16,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import featurelung as fl
 from featurelung.models.explanation import _shapley_values
 from featurelung.models.guard import withheld
+from featurelung.models.tree_shapley import has_exact_values, tree_shapley_values
 
 
 def pipeline(*tail):
@@ -168,3 +170,17 @@ def test_the_map_of_a_smooth_model_is_the_true_fall(data):
     before, after = model.decision_function([data.images[1], without])
     assert np.nanmax(why.map) == pytest.approx(np.sign(before) * (before - after), rel=1e-4)
     assert not why.is_map_estimated
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_logitboosts_contributions_equal_the_mean_over_all_orders(n_classes):
+    X = np.random.default_rng(n_classes).normal(size=(200, 5))
+    y = (X[:, 1] * X[:, 2] + X[:, 4] > np.linspace(-1, 1, n_classes - 1)[:, None]).sum(axis=0)
+    model = make_pipeline(StandardScaler(), SelectKBest(k=4), fl.LogitBoostClassifier(10, 0.5, 12))
+    assert has_exact_values(model.fit(X, y))
+    expected = np.zeros(5)
+    for order, reference in itertools.product(itertools.permutations(range(5)), X[1:3]):
+        path = np.where(np.array(order) < np.arange(6)[:, None], X[0], reference)
+        scores = model.decision_function(path)
+        expected += np.diff(scores[:, 0] if n_classes > 2 else -scores)[list(order)] / 240
+    np.testing.assert_allclose(tree_shapley_values(model, 0, X[:3]), expected, atol=1e-12)

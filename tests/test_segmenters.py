@@ -78,7 +78,7 @@ def test_deeplab_on_another_hospital(real_data):
     )
     with_lung = [image for image in images if "lung" in image.annotated_regions]
     assert fl.segmentation_metrics(with_lung)["patient_dice"] > 0.97
-    assert fl.segmentation_metrics(images, region="lesion")["patient_dice"] > 0.57
+    assert fl.segmentation_metrics(images, region="lesion")["patient_dice"] > 0.6
 
 
 def test_xray_forms(real_data):

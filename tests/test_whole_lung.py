@@ -220,7 +220,7 @@ class TestNumbers:
 def test_consolidation_is_the_dense_part_of_the_lesion(real_data):
     images = fl.load_dataset(real_data / "covid-ct-sirm", split="test").images
     images = fl.DeepLabSegmenter(regions=("lung", "lesion", "consolidation")).transform(images)
-    assert fl.segmentation_metrics(images, region="consolidation")["patient_dice"] > 0.45
+    assert fl.segmentation_metrics(images, region="consolidation")["patient_dice"] > 0.5
     assert not any((i.masks["consolidation"] & ~i.masks["lesion"]).any() for i in images)
 
 
@@ -252,5 +252,5 @@ def test_the_recipe_tells_phantoms_apart_and_survives_saving():
 def test_tumours_lie_in_the_lung(real_data):
     images = fl.load_dataset(real_data / "lung-ct-tumour", split="test").images[::3]
     images = fl.DeepLabSegmenter(regions=("lung", "tumour")).transform(images)
-    assert fl.segmentation_metrics(images, region="tumour")["patient_dice"] > 0.65
+    assert fl.segmentation_metrics(images, region="tumour")["patient_dice"] > 0.7
     assert not any((i.masks["tumour"] & ~i.masks["lung"]).any() for i in images)

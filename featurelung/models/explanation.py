@@ -23,6 +23,7 @@ from featurelung.models.features import FeatureModel
 from featurelung.models.guard import levels_of
 from featurelung.models.inspection import image_steps, measured_regions, segmented, steps_of
 from featurelung.models.training_record import training_record
+from featurelung.models.tree_shapley import has_exact_values, tree_shapley_values
 
 _N_ORDERS = 16
 _N_TILES = 64
@@ -86,9 +87,9 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
 
     The contributions are Shapley values against 16 reference rows, which follow each feature's
     distribution in the training data. They always sum to the score's distance from the references'
-    mean score. They are exact where the score is a sum over features, as for linear models and
-    `LogitBoostClassifier` with two leaves. Else they come from one random order of the features for
-    each reference row, and its reverse.
+    mean score. They are exact for linear models, and for `LogitBoostClassifier` after nothing but
+    scaling and selection. Else they come from one random order of the features for each reference
+    row, and its reverse.
 
     For the map, the box of the measured regions is cut into 64 tiles. Each in turn is left out of
     the masks, or where there are none is filled with the median, and the image is measured again.
@@ -139,6 +140,10 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
         row.to_numpy(),
         references,
     )
+    if has_exact_values(parts.decider):
+        mixed = _mixed(references, np.random.default_rng(0))
+        rows = pd.DataFrame([row.to_numpy(), *mixed], columns=row.index)
+        contributions = tree_shapley_values(parts.decider, label, parts.as_input(rows))
     features = pd.DataFrame(
         {"value": row, "reference": references.mean(axis=0), "contribution": contributions}
     ).sort_values("contribution", key=abs, ascending=False)
@@ -173,6 +178,11 @@ def _references(model: Any, parts: FeatureModel, background: Any, n_features: in
     return np.zeros((1, n_features)) if mean is None else mean[None]
 
 
+def _mixed(references: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Shuffle each column, since a feature's lowest level need not go with the others' lowest."""
+    return rng.permuted(np.resize(references, (_N_ORDERS, references.shape[-1])), axis=0)
+
+
 def _shapley_values(
     score: Callable[[np.ndarray], np.ndarray], row: np.ndarray, references: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -183,8 +193,7 @@ def _shapley_values(
     rng = np.random.default_rng(0)
     blocks = np.array_split(np.arange(len(row) + 1)[:, None], 1 + len(row) // _ROWS_AT_ONCE)
     credits, moves = [], []
-    # Shuffled, since a feature's lowest level need not go with the others' lowest.
-    for reference in rng.permuted(np.resize(references, (_N_ORDERS, len(row))), axis=0):
+    for reference in _mixed(references, rng):
         forwards = rng.permutation(len(row))
         for turn in (forwards, len(row) - 1 - forwards):
             path = [score(np.where(turn < steps, row, reference)) for steps in blocks]
