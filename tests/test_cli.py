@@ -13,6 +13,7 @@ from helpers import write_dicom
 from sklearn.pipeline import make_pipeline
 
 import featurelung as fl
+from featurelung.cli import segment
 from featurelung.cli.worklist import Worklist
 
 
@@ -276,14 +277,16 @@ def test_other_columns_are_named_and_kept_as_text(trained, study, tmp_path):
 
 @pytest.mark.parametrize("command", ["segment", "extract", "train", "evaluate", "predict"])
 def test_files_that_go_or_break_mid_run_cost_only_their_rows(trained, study, monkeypatch, command):
-    together = Worklist.together
+    # Each command's last pass over the files.
+    owner, name = (segment, "scan_stems") if command == "segment" else (Worklist, "together")
+    last_pass = getattr(owner, name)
 
     def after_losses(*arguments):
         study.with_name("4.png").unlink()
         study.with_name("9.png").write_bytes(b"\x89PNG oops")
-        return together(*arguments)
+        return last_pass(*arguments)
 
-    monkeypatch.setattr(Worklist, "together", after_losses)
+    monkeypatch.setattr(owner, name, after_losses)
     model = [trained[0] / "out" / "model.joblib"] * (command in ("evaluate", "predict"))
     out = study.with_name("out.csv" if command in ("extract", "predict") else "out")
     splits = ["--splits", 1] * (command == "train")
@@ -343,9 +346,9 @@ def test_a_missing_file_keeps_its_cells(study, tmp_path):
 def test_an_unfamiliar_image_gets_no_label(trained, phantoms, tmp_path):
     model = joblib.load(trained[0] / "out" / "model.joblib")
     image = phantoms.images[0]
-    grainy = image.pixels + np.random.default_rng(0).normal(0, 400, image.shape).astype(int)
+    striped = np.where(np.arange(image.shape[1]) // 3 % 2, -1000, -200)
     path = write_dicom(
-        tmp_path / "a.dcm", np.where(image.annotations["lung"], grainy, image.pixels)
+        tmp_path / "a.dcm", np.where(image.annotations["lung"], striped, image.pixels)
     )
     assert fl.SlicePooler.from_fitted(model).answer([path])["status"][0] == "unfamiliar"
     run("predict", trained[0] / "out" / "model.joblib", path, "--out", tmp_path / "p.csv")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shutil
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -66,15 +68,20 @@ def segment(
     overwrite: bool,
 ) -> None:
     """Write masks/, overlays/, scans.csv and scans.html."""
-    with results(out, [*_FOLDERS, "scans.csv", "scans.html"], overwrite, run.inputs) as draft:
+    with (
+        results(out, [*_FOLDERS, "scans.csv", "scans.html"], overwrite, run.inputs) as draft,
+        TemporaryDirectory(prefix="featurelung-", ignore_cleanup_errors=True) as temporary,
+    ):
+        # Workers may write on after a failure, so they are kept out of the user's folder.
+        scratch = Path(temporary)
         work = read_inputs(run, inputs, "scan", skip=[out / name for name in _FOLDERS])
         modalities = _attach_segmenters(work, modality, cache or False)
         for name in _FOLDERS:
-            (draft / name).mkdir()
+            (scratch / name).mkdir()
         rows = work.rows(OK)
         stems = scan_stems([image.source for image in work.at(rows)])
         named = list(map(_Named, work.at(rows), stems))
-        outcomes = work.each(partial(_process, draft, format), named, "Segmenting")
+        outcomes = work.each(partial(_process, scratch, format), named, "Segmenting")
         measured, names = {}, {}
         for row, stem, found in zip(rows, stems, outcomes, strict=True):
             if isinstance(found, ImageError):
@@ -83,6 +90,8 @@ def segment(
                 work.mark([row], OK if found.numbers["lung_pixels"] else NO_LUNG, found.reason)
                 measured[row], names[row] = found, stem
         work.require_usable()
+        for name in _FOLDERS:
+            shutil.move(scratch / name, draft / name)
 
         table = pd.DataFrame([measured[row].numbers for row in names], list(names), list(COLUMNS))
         table = table.reindex(work.cells.index).astype(COLUMNS)
@@ -112,11 +121,11 @@ def _attach_segmenters(work: Worklist, modality: str | None, cache: Memory) -> p
     return pd.Series(used, dtype=object)
 
 
-def _process(draft: Path, format: str | None, named: tuple[LoadedImage, str]) -> _Measured:
+def _process(folder: Path, format: str | None, named: tuple[LoadedImage, str]) -> _Measured:
     """Do all that needs the pixels or the masks, so that they are read and found once."""
     image, stem = named
     (numbers, reason), views = lung_row(image), sheet(image)
     small = jpeg_address(thumbnail(image, _THUMBNAIL_SIDE))
-    write_loaded(image, draft / "masks", stem, format)
-    write_png(draft / "overlays" / f"{stem}.png", views)
+    write_loaded(image, folder / "masks", stem, format)
+    write_png(folder / "overlays" / f"{stem}.png", views)
     return _Measured(numbers, reason, small)
