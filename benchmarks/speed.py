@@ -13,7 +13,7 @@ ONE_CORE = dict.fromkeys(
 LAZY = {"PICTOLOGICS_DISABLE_WARMUP": "1"}
 
 if __name__ == "__main__":
-    scripts = {"stages.py": ONE_CORE | LAZY, "regions.py": ONE_CORE | LAZY, "scale.py": {}}
+    scripts = {"scale.py": {}, "regions.py": ONE_CORE | LAZY, "stages.py": ONE_CORE | LAZY}
     for script, environment in scripts.items():
         subprocess.run(
             [sys.executable, Path(__file__).with_name(script)],

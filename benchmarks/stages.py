@@ -319,7 +319,8 @@ def time_model_stage(name, peer_name, target, run):
 
 
 def time_extractors():
-    images = [fl.LungImage(pixels, masks={"lung": mask}) for pixels, mask in real_slices(512, 8)]
+    slices = real_slices(512, 8)
+    images = [fl.LungImage(pixels, masks={"lung": mask}, spacing=0.7) for pixels, mask in slices]
     rows = []
     not_for_slices = {f"{kind}Features" for kind in ("Covariate", "Morphology", "Volume")}
     for name in sorted({name for name in fl.__all__ if name.endswith("Features")} - not_for_slices):
