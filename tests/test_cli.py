@@ -346,9 +346,9 @@ def test_a_missing_file_keeps_its_cells(study, tmp_path):
 def test_an_unfamiliar_image_gets_no_label(trained, phantoms, tmp_path):
     model = joblib.load(trained[0] / "out" / "model.joblib")
     image = phantoms.images[0]
-    dotted = np.where((np.indices(image.shape) % 8 < 3).all(axis=0), 100, -1000)
+    grainy = image.pixels + np.random.default_rng(0).normal(0, 400, image.shape).astype(int)
     path = write_dicom(
-        tmp_path / "a.dcm", np.where(image.annotations["lung"], dotted, image.pixels)
+        tmp_path / "a.dcm", np.where(image.annotations["lung"], grainy, image.pixels)
     )
     assert fl.SlicePooler.from_fitted(model).answer([path])["status"][0] == "unfamiliar"
     run("predict", trained[0] / "out" / "model.joblib", path, "--out", tmp_path / "p.csv")

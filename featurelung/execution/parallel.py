@@ -114,9 +114,14 @@ def map_batches(
         yield from zip(chunk, results, strict=True)
 
 
-def map_slices(function: Callable[[int], _Result], count: int) -> Iterator[_Result]:
-    """Yield `function` of each part's number, in order, on the cores that one image may use."""
-    n_threads = min(threads_allowed(), count)
+def map_slices(
+    function: Callable[[int], _Result], count: int, *, cores_each: int = 1
+) -> Iterator[_Result]:
+    """Yield `function` of each part's number, in order, on the cores that one image may use.
+
+    Give each part more cores where the others mostly wait for the one that can use them.
+    """
+    n_threads = min(threads_allowed(), count) if count > 1 else 1
     if n_threads <= 1:
         for index in range(count):
             with delaying_exit():
@@ -128,7 +133,7 @@ def map_slices(function: Callable[[int], _Result], count: int) -> Iterator[_Resu
         with delaying_exit():
             return function(index)
 
-    pool = ThreadPoolExecutor(n_threads, initializer=_share.set, initargs=(1,))
+    pool = ThreadPoolExecutor(n_threads, initializer=_share.set, initargs=(cores_each,))
     try:
         # Only a few ahead, so that results do not pile up and Ctrl-C is heard.
         started = (pool.submit(work, index) for index in range(count))

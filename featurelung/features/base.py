@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import MEMORY, N_JOBS, one_of, parameters
 from featurelung.execution.cache import Memory, hash_text, store_for
-from featurelung.execution.parallel import has_spare_cores, map_batches, map_slices
+from featurelung.execution.parallel import has_spare_cores, map_batches, map_slices, threads_allowed
 from featurelung.features.siblings import measure_with_siblings
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage, as_images, indexed_like
@@ -304,5 +304,11 @@ def _rows(blocks_by_map: list[list[_Columns]], images: list[LoadedImage]) -> lis
 def _each_block(blocks: list[_Columns], images: list[LoadedImage]) -> list[Sequence[np.ndarray]]:
     regions = _Regions()
     if len(blocks) > 1 and has_spare_cores() and math.prod(images[0].shape) >= _LARGE_SCAN:
-        return list(map_slices(lambda index: blocks[index].rows(images, regions), len(blocks)))
+        # Whichever comes first segments and resamples for all, and so gets every core.
+        rows = map_slices(
+            lambda index: blocks[index].rows(images, regions),
+            len(blocks),
+            cores_each=threads_allowed(),
+        )
+        return list(rows)
     return [block.rows(images, regions) for block in blocks]

@@ -17,9 +17,12 @@ from featurelung.splitting.folds import PatientFolds
 _LEAST_LIMIT = 10.0
 # In a wide histogram, a bin that is nearly always empty lies thousands of deviations out when not.
 _FEATURES_PER_STRAY = 600
-# Such a table also hides a shift of all its features by a few deviations each, so their typical
-# distance has a limit too. No one feature counts for more than the cap.
-_LEAST_TYPICAL_LIMIT, _TYPICAL_MARGIN, _TYPICAL_CAP = 2.0, 1.15, 6.0
+# The farthest feature also hides a shift of all of them by a few deviations each, so their typical
+# distance has a limit too. It is steadier in a wider table. From so many features on: the least
+# limit, and the margin over what 99% of the held-out patients reach.
+_TYPICAL_RULES = {600: (2.0, 1.15), 20: (3.5, 1.3)}
+# In the typical distance, no one feature counts for more than this.
+_TYPICAL_CAP = 6.0
 _FEWEST_PATIENTS, _N_NAMED, _N_LEVELS = 3, 3, 16
 
 # Plain arrays, so that a saved model names no class of ours for it.
@@ -31,7 +34,7 @@ def unfamiliar(model: Any, X: Any, *, training: Any = None, groups: Any = None) 
 
     An image's distance is that of its farthest feature, in standard deviations of the training
     data; for every 600 features, one more of the farthest is passed over. Only values outside the
-    training range count. With 600 features or more, an image is also unfamiliar if they lie too
+    training range count. With 20 features or more, an image is also unfamiliar if they lie too
     far out all together. A familiar image can still be misjudged.
 
     Parameters
@@ -90,8 +93,9 @@ def profile_of(model: Any, X: Any, patients: np.ndarray) -> Profile | None:
     ]
     farthest, typical = np.quantile(np.concatenate(held_out, axis=1), 0.99, axis=1).tolist()
     limits = {"limit": max(_LEAST_LIMIT, 2 * farthest)}
-    if table.shape[1] >= _FEATURES_PER_STRAY:
-        limits["typical_limit"] = max(_LEAST_TYPICAL_LIMIT, _TYPICAL_MARGIN * typical)
+    for width, (least, margin) in _TYPICAL_RULES.items():
+        if table.shape[1] >= width:
+            limits.setdefault("typical_limit", max(least, margin * typical))
     decided_on = _numeric(parts.table(X)) if parts.is_blinded else table
     return _statistics(table) | limits | {"levels": levels_of(decided_on)}
 
