@@ -179,13 +179,6 @@ def whole_lung(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
     It needs measured HU and evenly spaced slices, and no drawn region. It has been tested only on
     phantoms, for want of a labelled cohort of whole scans.
 
-    Parameters
-    ----------
-    n_jobs : int, optional
-        Scans measured at once. -1 uses every core.
-    memory : bool or path
-        Where masks and rows are cached: in this process, nowhere, or in a folder.
-
     Returns
     -------
     Pipeline

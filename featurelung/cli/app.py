@@ -236,7 +236,7 @@ def _run(name: str, *, jobs: int, any_image: bool = False, **options: Any) -> No
 
 
 def _import(name: str) -> ModuleType:
-    """Import a module. The libraries make no garbage, and searching them for it takes 0.5 s."""
+    """Import a module. The libraries make no garbage, and searching them for it is slow."""
     gc.disable()
     try:
         return import_module(name)

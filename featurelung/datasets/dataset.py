@@ -12,7 +12,13 @@ import numpy as np
 import pandas as pd
 
 from featurelung.datasets.class_folders import folder_samples
-from featurelung.datasets.manifest import check_spelling, column_name, read_manifest, with_outcome
+from featurelung.datasets.manifest import (
+    check_spelling,
+    column_name,
+    mask_columns,
+    read_manifest,
+    with_outcome,
+)
 from featurelung.datasets.patients import id_in_name, patient_ids
 from featurelung.datasets.samples import Sample, check_split
 from featurelung.image.mask_file import MaskFile
@@ -232,8 +238,7 @@ def _rows(
 ) -> Iterator[tuple[LungImage, dict[str, str]]]:
     """Yield a sample's records and their cells. Under a `root`, each is named by its own file."""
     cells = sample.cells
-    regions = [column.removesuffix("_mask") for column in cells if column.endswith("_mask")]
-    used = {label, *_NOT_METADATA, *(f"{r}_{kind}" for r in regions for kind in ("mask", "label"))}
+    used = {label, *_NOT_METADATA, *mask_columns(cells)}
     image = LungImage(
         as_scan(sample.source) if takes_scans else sample.source,
         annotations=sample.annotations,

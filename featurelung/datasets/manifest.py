@@ -8,7 +8,7 @@ import re
 import unicodedata
 import warnings
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -153,6 +153,12 @@ def column_name(cell: str) -> str:
     """Return a column's name in the spelling that the table has."""
     name = re.sub(r"[\s\-]+", "_", _clean(cell).lower())
     return _ALIASES.get(name, name)
+
+
+def mask_columns(columns: Iterable[object]) -> list[str]:
+    """Return each `<region>_mask` among some columns, and its `<region>_label`."""
+    regions = [name.removesuffix("_mask") for name in map(str, columns) if name.endswith("_mask")]
+    return [f"{region}_{kind}" for region in regions for kind in ("mask", "label")]
 
 
 def _clean(cell: str) -> str:

@@ -121,18 +121,15 @@ def map_slices(
 
     Give each part more cores where the others mostly wait for the one that can use them.
     """
-    n_threads = min(threads_allowed(), count) if count > 1 else 1
-    if n_threads <= 1:
-        for index in range(count):
-            with delaying_exit():
-                result = function(index)
-            yield result
-        return
 
     def work(index: int) -> _Result:
         with delaying_exit():
             return function(index)
 
+    n_threads = min(threads_allowed(), count)
+    if n_threads <= 1:
+        yield from map(work, range(count))
+        return
     pool = ThreadPoolExecutor(n_threads, initializer=_share.set, initargs=(cores_each,))
     try:
         # Only a few ahead, so that results do not pile up and Ctrl-C is heard.

@@ -130,7 +130,7 @@ class IntensityFeatures(LevelExtractor):
     def _histogram(self, region: Region, ordered: np.ndarray) -> list[Any]:
         counts = self._bins(region).histogram(ordered)
         shares = counts / len(ordered)
-        gradient = _gradient(counts)
+        gradient = np.gradient(counts) if len(counts) > 1 else np.zeros(1)
         return [
             *statistics(np.repeat(np.arange(1, len(counts) + 1, dtype=np.float32), counts)),
             *(counts.argmax() + 1, entropy(shares), shares @ shares),
@@ -141,11 +141,3 @@ class IntensityFeatures(LevelExtractor):
         if self.ivh_n_levels or not (self.ivh_bin_width or region.image.units == "hu"):
             return steps_of_number(*region.extremes, self.ivh_n_levels or 1000)
         return steps_of_width(*region.kept_range(*region.extremes), self.ivh_bin_width)
-
-
-def _gradient(counts: np.ndarray) -> np.ndarray:
-    """Return what `numpy.gradient` does in a fifth of its time, and 0 for one bin."""
-    ends = np.concatenate([counts[:1], counts, counts[-1:]])
-    gradient = (ends[2:] - ends[:-2]).astype(float)
-    gradient[1:-1] /= 2
-    return gradient

@@ -38,7 +38,7 @@ def measure_with_siblings(
     call = _calling_union(extractor)
     if call is None:
         return measure([])[0]
-    fitted_on = getattr(extractor, "units_", ""), getattr(extractor, "ndim_", 0)
+    fitted_on = extractor.units_, extractor.ndim_
     waiting = _waiting.get()
     if not (waiting and waiting[:2] == (call, fitted_on) and id(extractor) in waiting.tables):
         members = [member for _, member in call.f_locals["self"].transformer_list]

@@ -76,8 +76,7 @@ def covering_box(grid: Grid, other: Grid) -> Box:
     middle = (other.centre - grid.origin) @ grid.inverse
     half = np.dot([steps + 1 for steps in other.extent], np.abs(turn)) / 2
     ends = np.array([middle - half, middle + half])
-    if grid.offsets is not None:
-        ends[:, 0] = grid.slice_index(ends[:, 0])
+    ends[:, 0] = grid.slice_index(ends[:, 0])
     lows, highs = _without_rounding_error(ends).tolist()
     return tuple(
         slice(min(max(math.ceil(low), 0), side), min(max(math.floor(high) + 1, 0), side))

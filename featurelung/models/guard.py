@@ -88,7 +88,7 @@ def profile_of(model: Any, X: Any, patients: np.ndarray) -> Profile | None:
         return None
     table = _numeric(parts.table(X, as_measured=True))
     held_out = [
-        _distances(_statistics(table.iloc[train]), table.iloc[test])
+        _distances(*_deviations(_statistics(table.iloc[train]), table.iloc[test]))
         for train, test in PatientFolds().split(table, groups=patients)
     ]
     farthest, typical = np.quantile(np.concatenate(held_out, axis=1), 0.99, axis=1).tolist()
@@ -112,16 +112,14 @@ def compare_with(profile: Profile, model: Any, X: Any) -> pd.DataFrame:
     parts = FeatureModel.of(model, X)
     assert parts is not None
     table = _numeric(parts.table(X, as_measured=True))
-    farthest, typical = _distances(profile, table)
+    deviations, outliers = _deviations(profile, table)
+    farthest, typical = _distances(deviations, outliers)
     limit, typical_limit = profile["limit"], profile.get("typical_limit", np.inf)
     is_unfamiliar = (farthest > limit) | (typical > typical_limit)
     reasons = pd.Series([None] * len(table), dtype=object)
-    for row, outliers in zip(
-        np.flatnonzero(is_unfamiliar), _outliers(profile, table[is_unfamiliar]), strict=True
-    ):
-        reasons[row] = _reason(
-            pd.Series(outliers, table.columns), limit, farthest[row], typical[row]
-        )
+    for row in np.flatnonzero(is_unfamiliar):
+        by_feature = pd.Series(outliers[row], table.columns)
+        reasons[row] = _reason(by_feature, limit, farthest[row], typical[row])
     return pd.DataFrame(
         {
             "distance": farthest,
@@ -150,25 +148,21 @@ def _statistics(table: pd.DataFrame) -> Profile:
     return {name: table.agg(name).to_numpy(float) for name in ("mean", "std", "min", "max")}
 
 
-def _deviations(profile: Profile, table: pd.DataFrame) -> np.ndarray:
+def _deviations(profile: Profile, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Return all values' deviations, and the same with 0 for those within the training range."""
+    values = table.to_numpy()
     # A feature that never varied has no scale, and the model has learnt nothing from it.
     varies = profile["std"] > 1e-9 * np.abs(profile["mean"])
-    gaps = np.abs(table.to_numpy() - profile["mean"])
-    return np.divide(gaps, profile["std"], out=np.zeros_like(gaps), where=varies & ~np.isnan(gaps))
+    gaps = np.abs(values - profile["mean"])
+    every = np.divide(gaps, profile["std"], out=np.zeros_like(gaps), where=varies & ~np.isnan(gaps))
+    return every, np.where((values < profile["min"]) | (values > profile["max"]), every, 0)
 
 
-def _outliers(profile: Profile, table: pd.DataFrame) -> np.ndarray:
-    """Return the deviations of the values outside the training range, and 0 for the others."""
-    values = table.to_numpy()
-    is_outside = (values < profile["min"]) | (values > profile["max"])
-    return np.where(is_outside, _deviations(profile, table), 0)
-
-
-def _distances(profile: Profile, table: pd.DataFrame) -> np.ndarray:
+def _distances(deviations: np.ndarray, outliers: np.ndarray) -> np.ndarray:
     """Return each row's farthest distance, and each row's typical one."""
-    width = table.shape[1]
-    counted = np.sort(_outliers(profile, table))[:, : width - width // _FEATURES_PER_STRAY]
-    squares = np.minimum(_deviations(profile, table), _TYPICAL_CAP) ** 2
+    width = deviations.shape[1]
+    counted = np.sort(outliers)[:, : width - width // _FEATURES_PER_STRAY]
+    squares = np.minimum(deviations, _TYPICAL_CAP) ** 2
     return np.array([counted.max(axis=1, initial=0), np.sqrt(squares.sum(axis=1) / max(width, 1))])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from featurelung.datasets.dataset import Dataset
+from featurelung.datasets.manifest import mask_columns
 from featurelung.datasets.samples import SPLIT_NAMES
 from featurelung.image.record import LungImage
 from featurelung.models.pooling import take
@@ -56,11 +57,7 @@ class Cohort:
             )
         else:
             images, frame, label = [], data.reset_index(drop=True), label or "label"
-            regions = [
-                name.removesuffix("_mask") for name in map(str, frame) if name.endswith("_mask")
-            ]
-            masks = [f"{region}_{kind}" for region in regions for kind in ("mask", "label")]
-            others = [label, *_NOT_FEATURES, *masks, *set_aside]
+            others = [label, *_NOT_FEATURES, *mask_columns(frame), *set_aside]
             features = frame.drop(columns=others, errors="ignore")
         if label not in frame:
             raise ValueError(

@@ -59,11 +59,8 @@ class TrainableSegmenter(LungSegmenter, Learner):
         self._check_parameters()
         images = as_images(X)
         start = None if self.weights is None else self._read_weights()
-        self._embed(self._train(images, groups, start) if self.epochs else start)
+        self.weights_: Any = self._train(images, groups, start) if self.epochs else start
         return self
-
-    def _embed(self, weights: Any) -> None:
-        self.weights_ = weights
 
     def _read_weights(self) -> Any:
         raise NotImplementedError
@@ -83,7 +80,7 @@ class TrainableSegmenter(LungSegmenter, Learner):
         if self.epochs:
             check_is_fitted(self, "weights_")
         elif not hasattr(step, "weights_"):
-            step._embed(self._read_weights())
+            step.weights_ = self._read_weights()
         return step
 
     def _annotated(
