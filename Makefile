@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BENCH_PYTHON ?= python3.12
 METADATA = setup.py requirements.txt
-FLOOR_TESTS = files hospital_files masks scans datasets margins modality cli no_lost_file saved_models
+FLOOR_TESTS = io image datasets cli inference/test_modality.py test_saved_models.py
 
 .PHONY: demo test docs floors bench
 
@@ -21,7 +21,7 @@ docs: .venv/.docs
 # The oldest version of every dependency that requirements.txt allows, and no PyTorch.
 floors: .venv-floors/.base
 	.venv-floors/bin/featurelung train --help > /dev/null
-	OMP_NUM_THREADS=1 .venv-floors/bin/pytest -q $(FLOOR_TESTS:%=tests/test_%.py)
+	OMP_NUM_THREADS=1 .venv-floors/bin/pytest -q $(FLOOR_TESTS:%=tests/%)
 
 bench: .venv-bench/.peers
 	.venv-bench/bin/python benchmarks/speed.py

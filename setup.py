@@ -18,8 +18,9 @@ setup(
     packages=find_packages(include=["featurelung", "featurelung.*"]),
     package_data={
         "featurelung": ["py.typed", "*.pyi"],
-        "featurelung.modality": ["recogniser.onnx", "recogniser.md"],
-        "featurelung.report": ["*.html"],
+        "featurelung.inference.modality": ["recogniser.onnx", "recogniser.md"],
+        "featurelung.evaluation.report": ["*.html"],
+        "featurelung.lungs": ["*.html"],
         "featurelung.segmentation": ["weights/*"],
     },
     install_requires=(HERE / "requirements.txt").read_text(encoding="utf-8").split(),

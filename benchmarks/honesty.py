@@ -13,8 +13,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 import featurelung as fl
-from featurelung.scoring.intervals import Resampled
-from featurelung.scoring.outcomes import Classes
+from featurelung.evaluation.outcomes import Classes
+from featurelung.metrics.intervals import Resampled
 
 METRICS = ["accuracy", "sensitivity", "balanced_accuracy", "auc"]
 # The most images of a patient, the share of the scores' variance that is the patient's own, and

@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 
 import featurelung as fl
-from featurelung.modality.network import probabilities, thumbnail
-from featurelung.modality.recogniser import decide
+from featurelung.inference.modality.network import probabilities, thumbnail
+from featurelung.inference.modality.recogniser import decide
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "training"))
 from modality_examples import CT_SETS, DATA, LCTSC, XRAY_SITES, paths, read_volume

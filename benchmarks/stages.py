@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC
 
 import featurelung as fl
-from featurelung.features.mldn import compass_masks
+from featurelung.features.patterns.mldn import compass_masks
 
 SIDES = {64: 32, 512: 12, 2048: 2}
 MATRICES = (fl.GLCMFeatures, fl.GLRLMFeatures, fl.GLSZMFeatures, fl.NGTDMFeatures, fl.NGLDMFeatures)

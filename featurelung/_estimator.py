@@ -20,7 +20,7 @@ from sklearn.utils._param_validation import Interval, StrOptions, validate_param
 
 from featurelung._docstrings import inherit_docs
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FORMAT_KEY = "_format_version"
 
 PATH = [str, os.PathLike]

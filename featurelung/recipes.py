@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 import featurelung as fl
 from featurelung._docstrings import documented_like
 from featurelung.execution.cache import Memory
-from featurelung.models.resources import set_resources
+from featurelung.inference.resources import set_resources
 
 _BYTES = (0, 256)
 

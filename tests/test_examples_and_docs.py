@@ -88,7 +88,7 @@ def test_a_wheel_works_offline_away_from_the_checkout(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         assert {
-            "featurelung/report/report.html",
+            "featurelung/evaluation/report/report.html",
             "featurelung/segmentation/weights/deeplab.md",
         } <= set(wheel.namelist())
     script = """

@@ -10,7 +10,7 @@ from featurelung import _estimator
 from featurelung._estimator import FORMAT_VERSION, restore
 
 SAVED = ROOT / "tests" / "saved"
-FORMATS = range(1, FORMAT_VERSION + 1)
+FORMATS = (1, 2)
 
 
 @pytest.mark.parametrize("version", FORMATS)

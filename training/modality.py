@@ -14,7 +14,7 @@ import torch
 from modality_examples import example, sources
 from torch import nn
 
-from featurelung.modality.network import KINDS, SIDE, WEIGHTS
+from featurelung.inference.modality.network import KINDS, SIDE, WEIGHTS
 from featurelung.networks.export import to_onnx
 
 BATCH_SIZE = 64

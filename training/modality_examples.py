@@ -19,7 +19,7 @@ from scipy import ndimage
 
 import featurelung as fl
 from featurelung.image.arrays import resize, to_unit_range
-from featurelung.modality.network import KINDS, shrink
+from featurelung.inference.modality.network import KINDS, shrink
 
 DATA = Path(os.environ["FEATURELUNG_DATA"])
 SIZE = 128

@@ -16,9 +16,9 @@ from featurelung.cli.tables import beside, check_table_name, shared_cells
 from featurelung.cli.variants import up_to_features
 from featurelung.cli.worklist import NO_LUNG, OK, Worklist
 from featurelung.features.base import Extractor
-from featurelung.features.nuisance import NuisanceProjection
+from featurelung.features.wrappers.nuisance import NuisanceProjection
+from featurelung.inference.inspection import parts_of
 from featurelung.io.tables import write_table
-from featurelung.models.inspection import parts_of
 
 
 def extract(run: Run, out: Path, per_patient: bool, overwrite: bool, **options: Any) -> None:

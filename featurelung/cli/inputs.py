@@ -21,9 +21,9 @@ from featurelung.datasets.scans import find_scans
 from featurelung.image.record import LungImage
 from featurelung.image.sources import FileSource, Source, as_scan
 from featurelung.image.steps import ImageEstimator
+from featurelung.inference.inspection import parts_of, takes_images
+from featurelung.inference.resources import set_resources
 from featurelung.io.errors import ImageError
-from featurelung.models.inspection import parts_of, takes_images
-from featurelung.models.resources import set_resources
 from featurelung.segmentation.annotated import AnnotatedMask
 
 _MANIFESTS = (".csv", ".xlsx")

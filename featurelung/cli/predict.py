@@ -13,11 +13,11 @@ from featurelung.cli.run import Run
 from featurelung.cli.screening import screen
 from featurelung.cli.tables import beside, check_table_name, shared_cells
 from featurelung.cli.worklist import ERROR, OK, Worklist
+from featurelung.inference.guard import withheld
+from featurelung.inference.pooling import SlicePooler
+from featurelung.inference.training_record import training_record
 from featurelung.io.errors import ImageError
 from featurelung.io.tables import write_table
-from featurelung.models.guard import withheld
-from featurelung.models.pooling import SlicePooler
-from featurelung.models.training_record import training_record
 
 
 def predict(run: Run, model: Path, inputs: list[Path], out: Path, overwrite: bool) -> None:

@@ -13,11 +13,11 @@ from featurelung.cli.worklist import EMPTY_REGION, NO_LUNG, OK, WRONG_MODALITY, 
 from featurelung.features.base import Extractor
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.steps import ImageStep
+from featurelung.inference.inspection import segmented, shows_lung, steps_of
+from featurelung.inference.modality.expected import expected_modality
+from featurelung.inference.modality.recogniser import kind_of, whole_scans
 from featurelung.io.errors import ImageError, blaming
 from featurelung.io.grid import Box
-from featurelung.modality.expected import expected_modality
-from featurelung.modality.recogniser import kind_of, whole_scans
-from featurelung.models.inspection import segmented, shows_lung, steps_of
 
 NOUNS = {"ct": "an axial chest CT", "xray": "a frontal chest X-ray"}
 

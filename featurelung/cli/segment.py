@@ -17,6 +17,8 @@ from featurelung.cli.screening import NOUNS, recognise, refuse_others
 from featurelung.cli.tables import beside
 from featurelung.cli.worklist import NO_LUNG, OK, Worklist
 from featurelung.datasets.masks import write_loaded
+from featurelung.evaluation.report.overlay import sheet, thumbnail
+from featurelung.evaluation.report.templates import jpeg_address
 from featurelung.execution.cache import Memory
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.mask_names import scan_stems
@@ -25,10 +27,8 @@ from featurelung.image.sources import Source
 from featurelung.io.errors import ImageError
 from featurelung.io.pictures import write_png
 from featurelung.io.tables import write_table
-from featurelung.report.lung_table import COLUMNS, lung_row
-from featurelung.report.overlay import sheet, thumbnail
-from featurelung.report.scans_page import render_scans
-from featurelung.report.templates import jpeg_address
+from featurelung.lungs.page import render_scans
+from featurelung.lungs.table import COLUMNS, lung_row
 from featurelung.segmentation.deeplab import DeepLabSegmenter
 from featurelung.segmentation.sides import LungSides
 from featurelung.segmentation.unet import UNetSegmenter

@@ -23,8 +23,8 @@ from featurelung.datasets.dataset import Dataset
 from featurelung.datasets.manifest import column_name
 from featurelung.evaluation import evaluate as evaluation
 from featurelung.evaluation.result import Evaluation
-from featurelung.models.pooling import SlicePooler
-from featurelung.models.resources import set_resources
+from featurelung.inference.pooling import SlicePooler
+from featurelung.inference.resources import set_resources
 
 REPORTS = ["metrics.json", "report.html"]
 

@@ -12,24 +12,24 @@ from rich.console import Console
 from rich.progress import track
 from sklearn.base import clone
 
-from featurelung.audit.baselines import baseline_findings, baseline_predictions
-from featurelung.audit.run import data_findings, model_findings
-from featurelung.audit.selection import selection_findings
+from featurelung.evaluation.audit.baselines import baseline_findings, baseline_predictions
+from featurelung.evaluation.audit.run import data_findings, model_findings
+from featurelung.evaluation.audit.selection import selection_findings
+from featurelung.evaluation.cohort import Cohort
+from featurelung.evaluation.finding import Finding
+from featurelung.evaluation.importance import permutation_importances, selected_features
+from featurelung.evaluation.outcomes import Classes, Outcome
+from featurelung.evaluation.predictions import predict_rows, summarise
 from featurelung.evaluation.protocols import TEST_SPLIT
 from featurelung.evaluation.result import Evaluation
-from featurelung.models.adaptation import adapt_to
-from featurelung.models.pooling import NO_LUNG_FOUND, SlicePooler
-from featurelung.models.training_record import keep_training_record
-from featurelung.scoring.cohort import Cohort
-from featurelung.scoring.finding import Finding
-from featurelung.scoring.importance import permutation_importances, selected_features
-from featurelung.scoring.metrics import balanced_accuracy, ratio
-from featurelung.scoring.outcomes import Classes, Outcome
-from featurelung.scoring.predictions import predict_rows, summarise
-from featurelung.scoring.tables import Settings
-from featurelung.scoring.trial import Trial
-from featurelung.splitting.hashes import hashed_ids
-from featurelung.splitting.holdout import Split
+from featurelung.evaluation.tables import Settings
+from featurelung.evaluation.trial import Trial
+from featurelung.inference.adaptation import adapt_to
+from featurelung.inference.pooling import NO_LUNG_FOUND, SlicePooler
+from featurelung.inference.training_record import keep_training_record
+from featurelung.metrics.classification import balanced_accuracy, ratio
+from featurelung.model_selection.hashes import hashed_ids
+from featurelung.model_selection.holdout import Split
 
 _PLACE = ["model", "protocol", "split"]
 

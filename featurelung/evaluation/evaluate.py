@@ -12,18 +12,18 @@ from sklearn.base import is_regressor
 
 from featurelung._docstrings import documented_like
 from featurelung._estimator import draw_seed
-from featurelung.audit.training_data import training_data_findings
 from featurelung.datasets.dataset import Dataset
+from featurelung.evaluation.audit.training_data import training_data_findings
 from featurelung.evaluation.builder import ResultBuilder
+from featurelung.evaluation.cohort import Cohort
+from featurelung.evaluation.finding import Finding
+from featurelung.evaluation.outcomes import Classes, Numbers, Outcome
 from featurelung.evaluation.protocols import protocols_of
 from featurelung.evaluation.result import Evaluation
-from featurelung.models.inspection import steps_of
-from featurelung.models.pooling import SlicePooler
-from featurelung.models.training_record import training_record
-from featurelung.scoring.cohort import Cohort
-from featurelung.scoring.finding import Finding
-from featurelung.scoring.outcomes import Classes, Numbers, Outcome
-from featurelung.scoring.tables import Settings
+from featurelung.evaluation.tables import Settings
+from featurelung.inference.inspection import steps_of
+from featurelung.inference.pooling import SlicePooler
+from featurelung.inference.training_record import training_record
 
 
 def evaluate(

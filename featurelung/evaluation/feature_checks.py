@@ -15,7 +15,7 @@ from featurelung.image.arrays import bounding_box, grow_box, is_empty
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import as_images
 from featurelung.image.steps import ImageStep
-from featurelung.models.inspection import image_steps, steps_of, through
+from featurelung.inference.inspection import image_steps, steps_of, through
 from featurelung.preprocessing.masks import GrowMask, ResegmentMask, with_region
 
 # In voxels: how far along the border a nudge in or out holds.

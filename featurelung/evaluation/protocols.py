@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import PredefinedSplit, check_cv
 
+from featurelung.evaluation.cohort import Cohort
 from featurelung.io.errors import listing
-from featurelung.scoring.cohort import Cohort
-from featurelung.splitting.folds import PatientFolds
-from featurelung.splitting.holdout import PatientHoldout, Split
+from featurelung.model_selection.folds import PatientFolds
+from featurelung.model_selection.holdout import PatientHoldout, Split
 
 TEST_SPLIT = "test split"
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from featurelung.evaluation.predictions import resample
+from featurelung.evaluation.tables import ResultTables, versions
 from featurelung.io.atomic import written_whole
-from featurelung.scoring.predictions import resample
-from featurelung.scoring.tables import ResultTables, versions
 
 
 class Evaluation(ResultTables):
@@ -92,13 +92,13 @@ class Evaluation(ResultTables):
         `tables` gets the held-out predictions and the other tables as CSV, the scores as LaTeX, and
         a methods paragraph. `figures` gets each plot as PNG and PDF.
         """
-        from featurelung.report.files import write_files  # Matplotlib is slow to import.
+        from featurelung.evaluation.report.files import write_files  # Matplotlib is slow to import.
 
         return write_files(self, Path(folder))
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one self-contained page."""
-        from featurelung.report.page import render  # Matplotlib is slow to import.
+        from featurelung.evaluation.report.page import render  # Matplotlib is slow to import.
 
         _write_text(path, render(self))
 

@@ -20,7 +20,6 @@ from sklearn.utils.validation import check_is_fitted
 from featurelung._estimator import MEMORY, N_JOBS, one_of, parameters
 from featurelung.execution.cache import Memory, hash_text, store_for
 from featurelung.execution.parallel import has_spare_cores, map_batches, map_slices, threads_allowed
-from featurelung.features.siblings import measure_with_siblings
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage, as_images, indexed_like
 from featurelung.image.region import Region
@@ -106,7 +105,7 @@ class Extractor(TransformerMixin, ImageEstimator):
     def transform(self, X: Any) -> np.ndarray:
         """Return one row for each image."""
         check_is_fitted(self, "units_")
-        return measure_with_siblings(self, self._can_join, partial(self._tables, X))
+        return extract([self], X, self.n_jobs, self.verbose)
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit, then transform."""
@@ -119,23 +118,6 @@ class Extractor(TransformerMixin, ImageEstimator):
         family = type(self).__name__.removesuffix("Features").lower()
         prefix = f"{column_prefix(getattr(self, 'units_', ''))}{self.region or 'image'}_{family}_"
         return np.array([prefix + name for name in self._names()], dtype=object)
-
-    def _can_join(self, other: Any) -> bool:
-        """Tell whether another transformer's rows can come from this one's pass over the images."""
-        is_plain = all(
-            getattr(type(member), name, None) is getattr(Extractor, name)
-            for member in (self, other)
-            for name in ("fit", "transform", "fit_transform")
-        )
-        return is_plain and (other.n_jobs, other.verbose) == (self.n_jobs, self.verbose)
-
-    def _tables(self, X: Any, others: list[Extractor]) -> list[np.ndarray]:
-        """Return the rows of this extractor and of others, which may not be fitted yet."""
-        if not others:
-            return [extract([self], X, self.n_jobs, self.verbose)]
-        members = [self, *(copy.copy(e)._fit_like(self.units_, self.ndim_) for e in others)]
-        table = extract(members, X, self.n_jobs, self.verbose)
-        return np.hsplit(table, np.cumsum([len(e.get_feature_names_out()) for e in members[:-1]]))
 
     def _fit_like(self, units: str, ndim: int) -> Self:
         self.units_, self.ndim_ = units, ndim

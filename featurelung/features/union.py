@@ -16,12 +16,16 @@ from featurelung.image.record import LungImage, as_images, indexed_like
 from featurelung.image.steps import ImageStep
 from featurelung.image.units import common_units
 
+# A member, after the response map that it measures, if any.
+_Block = tuple[ImageStep | None, Any]
+
 
 class ExtractorUnion(Estimator, FeatureUnion):
     """A `FeatureUnion` of extractors that reads and filters each image once for all of them.
 
     scikit-learn's own union gives the same numbers, with one pass for each extractor. Any other
-    transformer of images may be a member too, and makes its own pass.
+    transformer of images may be a member too. It makes its own pass, as does an extractor that
+    overrides `transform`.
 
     Parameters
     ----------
@@ -85,17 +89,18 @@ class ExtractorUnion(Estimator, FeatureUnion):
 
     def transform(self, X: Any) -> np.ndarray:
         """Return the extractors' rows side by side, and then those of each map."""
-        members, extractors, images = self._members(), self._extractors(), as_images(X)
-        table = self._extract(images) if extractors else np.empty((len(images), 0))
-        if len(extractors) == len(members):
-            return table
-        widths = [len(extractor.get_feature_names_out()) for _, extractor in extractors]
-        blocks = iter(np.split(table, np.cumsum(widths, dtype=int), axis=1))
-        parts = [
-            next(blocks) if isinstance(member, Extractor) else member.transform(images)
-            for _, member in members
-        ]
-        return np.hstack([*parts, next(blocks)])
+        images = as_images(X)
+        blocks: list[_Block] = [(None, member) for _, member in self._members()]
+        blocks += [(step, twin) for step, _, twin in on_maps(self._extractors(), self.maps)]
+        shared = iter(self._shared_pass([b for b in blocks if _can_share(b[1])], images))
+        return np.hstack(
+            [
+                next(shared)
+                if _can_share(member)
+                else member.transform(response.transform(images) if response else images)
+                for response, member in blocks
+            ]
+        )
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> np.ndarray:
         """Fit, then transform."""
@@ -120,18 +125,16 @@ class ExtractorUnion(Estimator, FeatureUnion):
             [column if is_unique else f"{name}__{column}" for name, column in pairs], dtype=object
         )
 
-    def _extract(self, images: list[LungImage]) -> np.ndarray:
-        extractors = [extractor for _, extractor in self._extractors()]
-        if not self.maps:
-            return extract(extractors, images, self.n_jobs, self.verbose)
-        mapped = on_maps(self._extractors(), self.maps)
-        return extract(
-            extractors + [extractor for _, _, extractor in mapped],
-            SharedCrop(self.maps).transform(images),
-            self.n_jobs,
-            self.verbose,
-            [None] * len(extractors) + [response for response, _, _ in mapped],
-        )
+    def _shared_pass(self, blocks: list[_Block], images: list[LungImage]) -> list[np.ndarray]:
+        """Return the columns of each plain extractor, from one pass over the images."""
+        if not blocks:
+            return []
+        responses, extractors = zip(*blocks, strict=True)
+        if self.maps:
+            images = SharedCrop(self.maps).transform(images)
+        table = extract(extractors, images, self.n_jobs, self.verbose, responses)
+        widths = [len(extractor.get_feature_names_out()) for extractor in extractors]
+        return np.hsplit(table, np.cumsum(widths[:-1], dtype=int))
 
     def _extractors(self) -> list[tuple[str, Extractor]]:
         return [(name, step) for name, step in self.transformer_list if isinstance(step, Extractor)]
@@ -146,3 +149,8 @@ class ExtractorUnion(Estimator, FeatureUnion):
                 " rows. Put filters and segmenters before it in the pipeline."
             )
         return kept
+
+
+def _can_share(member: Any) -> bool:
+    """Tell whether a member's rows are exactly what `extract` gives for it."""
+    return isinstance(member, Extractor) and type(member).transform is Extractor.transform

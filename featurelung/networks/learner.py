@@ -18,9 +18,9 @@ from featurelung._estimator import (
     real,
     require,
 )
+from featurelung.model_selection.hashes import hashed_ids
+from featurelung.model_selection.holdout import PatientHoldout, TooFewPatientsError
 from featurelung.networks.schedule import Schedule
-from featurelung.splitting.hashes import hashed_ids
-from featurelung.splitting.holdout import PatientHoldout, TooFewPatientsError
 
 
 @parameters

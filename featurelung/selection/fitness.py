@@ -11,7 +11,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.preprocessing import StandardScaler
 
-from featurelung.splitting.routing import fit_by_patient, uses_patients
+from featurelung.model_selection.routing import fit_by_patient, uses_patients
 
 Folds = Sequence[tuple[np.ndarray, np.ndarray]]
 

@@ -21,6 +21,8 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from featurelung._estimator import N_JOBS, SHARE, Estimator, draw_seed, integer, parameters, real
+from featurelung.model_selection.folds import PatientFolds
+from featurelung.model_selection.holdout import TooFewPatientsError
 from featurelung.selection.fitness import (
     RIDGE_PENALTY,
     EstimatorFitness,
@@ -28,8 +30,6 @@ from featurelung.selection.fitness import (
     RidgeFitness,
     standardised,
 )
-from featurelung.splitting.folds import PatientFolds
-from featurelung.splitting.holdout import TooFewPatientsError
 
 _MOST_CLASSES = 10
 

@@ -1,0 +1,44 @@
+"""Telling a score from luck."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from featurelung.evaluation.finding import Finding
+from featurelung.metrics.classification import balanced_accuracy
+
+# Held-out predictions are not independent: two like patients are each predicted from the other,
+# so lucky scores spread more widely. benchmarks/honesty.py counts the false alarms.
+_STANDARD_ERRORS = 3.4
+_LEAST_LEAD = 0.1
+
+
+def beats_chance(labels: np.ndarray, predicted: np.ndarray, patients: np.ndarray) -> bool:
+    """Tell whether a balanced accuracy is out of reach of one guess for each patient.
+
+    Each class's recall has an error of its own, so a rare class raises the bar.
+    """
+    classes = np.unique(labels)
+    chance, variances = 1 / len(classes), []
+    for label in classes:
+        weights = pd.Series(patients[labels == label]).value_counts(normalize=True)
+        share = np.clip(np.mean(predicted == label), chance, 0.5) if len(classes) > 2 else 0.5
+        variances.append(share * (1 - share) * np.sum(weights**2))
+    error = np.sqrt(np.sum(variances)) / len(classes)
+    lead = balanced_accuracy(labels, predicted) - chance
+    return bool(lead > max(_LEAST_LEAD, _STANDARD_ERRORS * error))
+
+
+def against_chance(
+    check: str, subject: str, labels: np.ndarray, predicted: np.ndarray, patients: np.ndarray
+) -> Finding:
+    """Return a finding that warns if the predictions are too good to be luck."""
+    value, is_warning = (
+        balanced_accuracy(labels, predicted),
+        beats_chance(labels, predicted, patients),
+    )
+    chance = 1 / len(np.unique(labels))
+    ending = ", so something other than the lungs gives the class away." if is_warning else "."
+    sentence = f"{subject} scores {value:.2f} balanced accuracy where chance is {chance:.2f}"
+    return Finding(check, sentence + ending, is_warning, value)

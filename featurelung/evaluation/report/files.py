@@ -1,0 +1,60 @@
+"""An evaluation as the files that a paper is made from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from featurelung.evaluation.report import summaries
+from featurelung.evaluation.report.figures import figures_of, shared_roc
+from featurelung.evaluation.report.methods import methods_paragraph
+from featurelung.evaluation.tables import ResultTables
+from featurelung.io.atomic import written_whole
+from featurelung.io.tables import write_table
+
+_TABLES = (
+    *("predictions", "pooled_predictions", "metrics", "subgroups", "baselines"),
+    *("splits", "findings", "selection", "importances"),
+)
+_Writer = Callable[[Path], object]
+
+
+def write_files(result: ResultTables, folder: Path) -> list[Path]:
+    """Write each file whole, and return their paths."""
+    paths = []
+    for name, write in _files(result):
+        paths.append(folder / name)
+        paths[-1].parent.mkdir(parents=True, exist_ok=True)
+        with written_whole(paths[-1]) as draft:
+            write(draft)
+    return paths
+
+
+def _files(result: ResultTables) -> Iterator[tuple[str, _Writer]]:
+    for name in _TABLES:
+        yield f"tables/{name}.csv", partial(write_table, getattr(result, name))
+    yield "tables/scores.tex", _as_latex(summaries.side_by_side(result))
+    yield "tables/methods.txt", _as_text(methods_paragraph(result))
+    figures = {"roc": roc} if (roc := shared_roc(result)) else {}
+    for number, model in enumerate(result.models, 1):
+        # The number keeps two names apart that are spelt alike in a file name.
+        stem = re.sub(r"\W+", "_", f"{number} {model}".lower())[:60].strip("_")
+        for summarise in (summaries.all_metrics, summaries.by_class, summaries.by_subgroup):
+            if not (table := summarise(result, model)).empty:
+                yield f"tables/{stem}_{summarise.__name__}.tex", _as_latex(table)
+        figures |= {f"{stem}_{name}": figure for name, figure in figures_of(result, model)}
+    for name, figure in figures.items():
+        for kind in ("png", "pdf"):
+            yield f"figures/{name}.{kind}", partial(figure.savefig, format=kind, dpi=300)
+
+
+def _as_latex(table: pd.DataFrame) -> _Writer:
+    return _as_text(table.reset_index().astype(str).to_latex(index=False, escape=True))
+
+
+def _as_text(text: str) -> _Writer:
+    return lambda path: path.write_text(text, encoding="utf-8")

@@ -1,0 +1,148 @@
+"""First-order statistics and CT densitometry."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from featurelung._estimator import POSITIVE, integer, parameters
+from featurelung.features.intensity.peaks import intensity_peaks
+from featurelung.features.intensity.statistics import (
+    STATISTICS,
+    count_below,
+    percentile,
+    statistics,
+)
+from featurelung.features.intensity.volume_histogram import (
+    IVH_FEATURES,
+    describe_ivh,
+    steps_of_number,
+    steps_of_width,
+)
+from featurelung.features.levels import LevelExtractor
+from featurelung.features.matrices.formulas import entropy
+from featurelung.image.loaded import LoadedImage
+from featurelung.image.region import Region
+
+_SHAPE_OF_HISTOGRAM = (
+    "mode",
+    "entropy",
+    "uniformity",
+    "maximum_gradient",
+    "maximum_gradient_level",
+    "minimum_gradient",
+    "minimum_gradient_level",
+)
+_OPTIONAL = {
+    "histogram": [f"histogram_{name}" for name in STATISTICS + _SHAPE_OF_HISTOGRAM],
+    "densitometry": ["share_below_minus_950", "percentile_15", "share_minus_600_to_minus_250"],
+    "peaks": ["local_peak", "global_peak"],
+    "ivh": [f"ivh_{name}" for name in IVH_FEATURES],
+}
+
+
+@parameters
+class IntensityFeatures(LevelExtractor):
+    """IBSI's 18 statistics of the values inside the mask, and more of first order on request.
+
+    Parameters
+    ----------
+    histogram : bool
+        Add IBSI's 23 features of the binned values. Only they use `n_levels`, `bin_width` and
+        `value_range`.
+    densitometry : bool
+        Add the share below -950 HU, the 15th percentile, and the share from -600 to -250 HU.
+        These need measured HU; grey images and estimated HU are refused.
+    peaks : bool
+        Add the mean of a ball of 1 cm³ around the brightest voxel, and the highest such mean around
+        any voxel. The ball reaches 6.2 mm beyond the mask, so these need the spacing.
+    ivh : bool
+        Add 7 features of the intensity-volume histogram. By default it runs over whole HU, in the
+        range that `ResegmentMask` kept or else the region's own, and otherwise over 1000 bins.
+    ivh_bin_width : float, optional
+        Give the intensity-volume histogram bins of this width instead.
+    ivh_n_levels : int, optional
+        Or this many bins over the region's own range. Intensities are then the bins' numbers.
+
+    References
+    ----------
+    Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.
+
+    Examples
+    --------
+    >>> import numpy as np, featurelung as fl
+    >>> first_order = fl.IntensityFeatures(None).set_output(transform="pandas")
+    >>> first_order.fit_transform([np.array([[1, 2], [3, 6]])]).iloc[0, :2].to_dict()
+    {'image_intensity_mean': 3.0, 'image_intensity_variance': 3.5}
+    """
+
+    histogram: bool = False
+    densitometry: bool = False
+    peaks: bool = False
+    ivh: bool = False
+    ivh_bin_width: float | None = None
+    ivh_n_levels: int | None = None
+
+    _parameter_constraints = {
+        **{option: ["boolean"] for option in _OPTIONAL},
+        "ivh_bin_width": [POSITIVE, None],
+        "ivh_n_levels": [integer(2), None],
+    }
+    _works_in_3d = True
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.ivh_bin_width and self.ivh_n_levels:
+            raise ValueError("IntensityFeatures takes ivh_bin_width or ivh_n_levels, not both.")
+
+    def _names(self) -> list[str]:
+        added = [
+            name for option, names in _OPTIONAL.items() if getattr(self, option) for name in names
+        ]
+        return [*STATISTICS, "energy", "root_mean_square", *added]
+
+    def _for_response(self, name: str) -> Self | None:
+        twin = super()._for_response(name)
+        return twin and twin.set_params(densitometry=False, ivh_bin_width=None)
+
+    def _check_image(self, image: LoadedImage) -> None:
+        super()._check_image(image)
+        if self.densitometry and (image.units != "hu" or image.is_estimated):
+            has = "estimated HU" if image.is_estimated else "grey levels"
+            raise ValueError(
+                f"has {has}, and densitometry needs measured HU. Use the DICOM or NIfTI scan, or"
+                " densitometry=False"
+            )
+
+    def _measure(self, region: Region) -> list[float]:
+        ordered = np.sort(region.voxels)
+        row, n = statistics(ordered), len(ordered)
+        mean_square = row[0] ** 2 + row[1]
+        row += [n * mean_square, math.sqrt(mean_square)]
+        if self.histogram:
+            row += self._histogram(region, ordered)
+        if self.densitometry:
+            n_hazy = count_below(ordered, math.nextafter(-250, 0)) - count_below(ordered, -600.0)
+            row += [count_below(ordered, -950.0) / n, percentile(ordered, 15), n_hazy / n]
+        if self.peaks:
+            row += intensity_peaks(region)
+        if self.ivh:
+            row += describe_ivh(ordered, *self._ivh_steps(region))
+        return row
+
+    def _histogram(self, region: Region, ordered: np.ndarray) -> list[Any]:
+        counts = self._bins(region).histogram(ordered)
+        shares = counts / len(ordered)
+        gradient = np.gradient(counts) if len(counts) > 1 else np.zeros(1)
+        return [
+            *statistics(np.repeat(np.arange(1, len(counts) + 1, dtype=np.float32), counts)),
+            *(counts.argmax() + 1, entropy(shares), shares @ shares),
+            *(gradient.max(), gradient.argmax() + 1, gradient.min(), gradient.argmin() + 1),
+        ]
+
+    def _ivh_steps(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
+        if self.ivh_n_levels or not (self.ivh_bin_width or region.image.units == "hu"):
+            return steps_of_number(*region.extremes, self.ivh_n_levels or 1000)
+        return steps_of_width(*region.kept_range(*region.extremes), self.ivh_bin_width)

@@ -1,0 +1,46 @@
+"""Grey level size zone features."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from featurelung._estimator import parameters
+from featurelung._jit import kernel
+from featurelung.features.matrices.base import Block, TextureExtractor
+from featurelung.features.matrices.formulas import size_feature_names, size_features
+from featurelung.features.matrices.zones import count_zones, label_zones
+from featurelung.image.region import Region
+
+
+@parameters
+class GLSZMFeatures(TextureExtractor):
+    """IBSI's 16 features of the sizes of zones: 8- or 26-connected parts of one level.
+
+    References
+    ----------
+    Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.
+
+    Examples
+    --------
+    Pixels that touch at a corner are connected, so a checkerboard has two zones:
+
+    >>> import numpy as np, featurelung as fl
+    >>> zones = fl.GLSZMFeatures(None).set_output(transform="pandas")
+    >>> zones.fit_transform([np.eye(2)])["image_glszm_zone_percentage"].item()
+    0.5
+    """
+
+    def _features(self) -> list[str]:
+        return size_feature_names("small", "large", "zone", "size")
+
+    def _describe(self, block: Block, region: Region) -> np.ndarray:
+        zone_of, level_of = label_zones(block, region)
+        size_of = np.zeros(len(level_of), np.uint32)
+        _add_sizes(zone_of, size_of)
+        return size_features(*count_zones(level_of, size_of, block.n_levels), len(zone_of))[:, :16]
+
+
+@kernel
+def _add_sizes(zone_of: np.ndarray, size_of: np.ndarray) -> None:
+    for zone in zone_of:
+        size_of[zone] += 1

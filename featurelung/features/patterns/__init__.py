@@ -1,0 +1,1 @@
+"""Local patterns, filter banks and a network's pooled features."""

@@ -1,0 +1,1 @@
+"""The size and form of a mask."""

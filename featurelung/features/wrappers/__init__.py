@@ -1,0 +1,1 @@
+"""Transformers that correct or thin out an extractor's rows."""

@@ -1,0 +1,1 @@
+"""The table of lung measures, its doubts and its page."""

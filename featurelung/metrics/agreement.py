@@ -1,0 +1,64 @@
+"""How well predicted numbers or grades agree with the true ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.stats import rankdata
+
+from featurelung.metrics.classification import ratio
+from featurelung.metrics.intervals import Metrics, Scorer, unseen_rows
+
+
+def agreement_scorer(
+    truth: np.ndarray, predicted: np.ndarray, patients: np.ndarray, grades: np.ndarray | None
+) -> Scorer:
+    """Score MAE, RMSE, R² and Spearman's correlation, and on a scale of `grades` also kappa.
+
+    Kappa has quadratic weights, and takes each prediction for the nearest grade. The unseen
+    patient lies at an end of the scale, and is predicted rightly or at the middle.
+    """
+    pairs = {"values": (truth, predicted), "ranks": (rankdata(truth), rankdata(predicted))}
+    if grades is not None:
+        true_step, step = (np.abs(v[:, None] - grades).argmin(axis=1) for v in (truth, predicted))
+        pairs["grades"] = true_step, step
+    # Centred, so that variances of large numbers keep their digits.
+    pairs = {kind: (a - a.mean(), b - a.mean()) for kind, (a, b) in pairs.items()}
+    size = unseen_rows(patients)
+
+    def scorer(weights: np.ndarray, unseen: np.ndarray) -> Iterator[Metrics]:
+        sums = {kind: weights @ _moments(*pair) for kind, pair in pairs.items()}
+        for end in (np.min, np.max):
+            for is_right in (True, False):
+                agreements = {}
+                for kind, (true, _) in pairs.items():
+                    added = _moments(end(true), end(true) if is_right else 0.0)
+                    agreements[kind] = _agreement(sums[kind] + size * unseen[:, None] * added)
+                metrics = {name: agreements["values"][name] for name in ("mae", "rmse", "r2")}
+                metrics["rank_correlation"] = agreements["ranks"]["correlation"]
+                if grades is not None:
+                    metrics["weighted_kappa"] = agreements["grades"]["kappa"]
+                yield metrics
+
+    return scorer
+
+
+def _moments(a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
+    return np.stack([np.ones_like(a), a, b, a * a, b * b, a * b, np.abs(a - b)], axis=-1)
+
+
+def _agreement(sums: np.ndarray) -> Metrics:
+    _, a, b, aa, bb, ab, absolute_error = (sums / sums[:, :1]).T
+    variance_a, variance_b = (
+        np.where(square - mean**2 > 1e-12 * square, square - mean**2, 0)
+        for square, mean in ((aa, a), (bb, b))
+    )
+    squared_error = np.maximum(aa + bb - 2 * ab, 0)
+    return {
+        "mae": absolute_error,
+        "rmse": np.sqrt(squared_error),
+        "r2": 1 - ratio(squared_error, variance_a),
+        "correlation": ratio(ab - a * b, np.sqrt(variance_a * variance_b)),
+        "kappa": 1 - ratio(squared_error, variance_a + variance_b + (a - b) ** 2),
+    }
