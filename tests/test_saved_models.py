@@ -2,6 +2,7 @@ import pickle
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import ROOT
 
@@ -11,6 +12,8 @@ from featurelung._estimator import FORMAT_VERSION, restore
 
 SAVED = ROOT / "tests" / "saved"
 FORMATS = (1, 2)
+# A network's sums differ between processors, which can move a pixel of a mask.
+EXACT, WITH_A_NETWORK = 1e-6, 0.02
 
 
 @pytest.mark.parametrize("version", FORMATS)
@@ -20,7 +23,8 @@ def test_models_of_every_format_still_open(version):
         np.testing.assert_allclose(
             model.predict_proba(saved["images"]),
             saved["probabilities"][name],
-            atol=0.02,
+            rtol=0,
+            atol=WITH_A_NETWORK if name in ("pictures", "hybrid") else EXACT,
             err_msg=name,
         )
 
@@ -31,7 +35,7 @@ def test_recipes_of_every_format_give_their_old_answers(version):
     for name, model in saved["models"].items():
         score = getattr(model, "predict_proba", None) or model.decision_function
         np.testing.assert_allclose(
-            score(saved["images"]), saved["scores"][name], atol=0.02, err_msg=name
+            score(saved["images"]), saved["scores"][name], atol=WITH_A_NETWORK, err_msg=name
         )
 
 
@@ -39,7 +43,21 @@ def test_recipes_of_every_format_give_their_old_answers(version):
 def test_models_of_scans_give_their_old_answers(version):
     model, scans, expected = joblib.load(SAVED / f"format{version}.joblib")["scan model"]
     images = [fl.LungImage(**arguments) for arguments in scans]
-    np.testing.assert_allclose(model.predict_proba(images), expected, atol=0.02)
+    np.testing.assert_allclose(model.predict_proba(images), expected, rtol=0, atol=EXACT)
+
+
+@pytest.mark.parametrize("version", FORMATS[1:])
+def test_models_that_know_their_training_set_give_their_old_answers(version):
+    saved = joblib.load(SAVED / f"format{version}_studies.joblib")
+    images = [fl.LungImage(**arguments) for arguments in saved["inputs"]]
+    for name, model in saved["models"].items():
+        pooler = fl.SlicePooler.from_fitted(model)
+        expected = pd.DataFrame(saved["answers"][name]).drop(columns="reason")
+        found = pooler.answer(images, withhold=False)[expected.columns]
+        pd.testing.assert_frame_equal(
+            found, expected, check_dtype=False, rtol=0, atol=EXACT, obj=name
+        )
+        assert pooler.answer(images)["status"].tolist() == saved["statuses"][name], name
 
 
 def test_a_newer_format_is_refused():
