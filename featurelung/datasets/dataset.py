@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,21 +11,20 @@ import numpy as np
 import pandas as pd
 
 from featurelung.datasets.class_folders import folder_samples
-from featurelung.datasets.manifest import (
-    check_spelling,
-    column_name,
-    mask_columns,
-    read_manifest,
-    with_outcome,
+from featurelung.datasets.manifest import column_name, mask_columns, read_manifest, with_outcome
+from featurelung.datasets.patients import (
+    PATIENT_SOURCES,
+    check_not_split,
+    found_patients,
+    id_in_name,
+    split_patients,
+    warn_of_unstated_ids,
 )
-from featurelung.datasets.patients import id_in_name, patient_ids
-from featurelung.datasets.samples import Sample, check_split
-from featurelung.image.mask_file import MaskFile
-from featurelung.image.placement import masks_of_slices
-from featurelung.image.record import LungImage
-from featurelung.image.sources import as_one, as_scan, read_sources
-from featurelung.io import files
-from featurelung.io.errors import ImageError, OnError
+from featurelung.datasets.samples import Sample, check_split, manifest_samples, reported
+from featurelung.image.record import LungImage, as_images, check_unit_name
+from featurelung.image.sources import as_scan
+from featurelung.io.errors import OnError
+from featurelung.io.tables import check_spelling
 
 _NOT_METADATA = ("image", "label", "patient", "split", "slice")
 
@@ -34,6 +32,9 @@ _NOT_METADATA = ("image", "label", "patient", "split", "slice")
 @dataclass(frozen=True, repr=False, eq=False)
 class Dataset:
     """Images, and a table with one row for each.
+
+    Each image takes its patient and its `metadata` from its row, so a tidied table reaches the
+    covariates and the folds: `Dataset(data.images, data.frame.assign(site=...))`.
 
     Parameters
     ----------
@@ -50,11 +51,24 @@ class Dataset:
     >>> data = fl.make_phantoms(4, 2, size=64, random_state=0)
     >>> data.subset(data.target == "clear")
     <Dataset of 4 images, 2 patients, 1 labels>
+    >>> fl.Dataset(data.images, data.frame.assign(site="north")).images[0].metadata["site"]
+    'north'
     """
 
     images: list[LungImage]
     frame: pd.DataFrame
     label: str = "label"
+
+    def __post_init__(self) -> None:
+        images, frame = as_images(self.images), self.frame
+        if len(images) != len(frame):
+            raise ValueError(f"There are {len(images)} images, and {len(frame)} rows for them.")
+        if "patient" in frame:
+            images = list(map(_with_id, images, _checked_ids(frame["patient"])))
+        if columns := _metadata_columns(frame, self.label):
+            cells = frame[columns].astype(object).where(frame[columns].notna(), "")
+            images = list(map(LungImage.with_metadata, images, cells.to_dict("records")))
+        object.__setattr__(self, "images", images)
 
     @property
     def target(self) -> np.ndarray | None:
@@ -66,11 +80,34 @@ class Dataset:
         """The patient ids, if every image has one."""
         return self._column("patient")
 
+    @property
+    def patient_source(self) -> str | None:
+        """Where the ids came from; of several places, the least sure.
+
+        That is "column", "pattern", "header" (DICOM's id), "folder", or "scan" where nothing
+        names the patients and their scans stand in for them. Without ids it is `None`.
+        """
+        if "patient" not in self.frame:
+            return None
+        sources = {image._given.patient_source for image in self.images}
+        return max(sources, key=PATIENT_SOURCES.index, default=None)
+
+    @property
+    def split_patients(self) -> dict[str, list[str]]:
+        """The patients whom DICOM headers name and who have several ids here, with those ids."""
+        if "patient" not in self.frame:
+            return {}
+        sources = [image.source for image in self.images]
+        return split_patients(sources, [str(image.patient) for image in self.images])
+
     def subset(self, rows: Sequence[int] | np.ndarray | pd.Series) -> Dataset:
         """Return the images at some positions, or where a boolean array is true."""
         positions = np.arange(len(self.images))[np.asarray(rows)]
         frame = self.frame.iloc[positions].reset_index(drop=True)
         return replace(self, images=[self.images[i] for i in positions], frame=frame)
+
+    def __len__(self) -> int:
+        return len(self.images)
 
     def __repr__(self) -> str:
         counts = [
@@ -90,7 +127,9 @@ def load_dataset(
     sample: str = "slice",
     label: str = "label",
     split: str | None = None,
+    patient: str | None = None,
     patient_pattern: str | None = None,
+    units: str | None = None,
     on_error: OnError | None = None,
 ) -> Dataset:
     """Load a manifest, or a folder with one subfolder for each class.
@@ -110,8 +149,14 @@ def load_dataset(
         their rows out, with a warning, and numbers with decimals are read as numbers.
     split : str, optional
         Keep only the rows of this split.
+    patient : str, optional
+        The manifest's column of patient ids. By default the column "patient", else DICOM's ids,
+        else the patients' folders, else the scans themselves; `patient_source` says which.
     patient_pattern : str, optional
         A regular expression whose first group is the patient id in a file's name.
+    units : {"hu", "grey"}, optional
+        The scale of every image. By default each file's header or values tell, and a file that
+        could be either, such as a crop without air, is refused when it is measured.
     on_error : callable, optional
         Gets the `ImageError` of each missing or unreadable file, whose rows are then left out.
         By default the error is raised.
@@ -134,32 +179,43 @@ def load_dataset(
     """
     if sample not in ("slice", "scan"):
         raise ValueError(f"sample must be 'slice' or 'scan'. Got {sample!r} instead.")
+    if patient is not None and patient_pattern is not None:
+        raise ValueError("Give either patient or patient_pattern, not both.")
+    check_unit_name(units)
     path, label = Path(path).expanduser().absolute(), column_name(label)
     split, takes_scans = split and split.lower(), sample == "scan"
     if manifest := _find_manifest(path):
-        samples = list(_manifest_samples(manifest, label, split, takes_scans, on_error))
-    elif label == "label":
-        samples = list(folder_samples(path, split, takes_scans, on_error))
+        table = _chosen_rows(manifest, label, split, patient)
+        found = list(manifest_samples(table, manifest, takes_scans, on_error))
+    elif label == "label" and patient is None:
+        found = list(folder_samples(path, split, takes_scans, on_error))
     else:
-        raise ValueError(f"{path} has no manifest, and so no {label!r} column.")
-    if takes_scans:
-        samples = list(_whole(samples, on_error))
+        raise ValueError(f"{path} has no manifest, and so no {patient or label!r} column.")
+    samples = []
+    for item in found:
+        with reported(on_error, item.line, manifest):
+            if takes_scans:
+                item.source.open()  # Refuses a series that may lack a slice.
+            samples.append(item)
     if not samples:
         raise ValueError(f"None of the images of {path} could be read.")
-    patients = patient_ids(samples) if patient_pattern is None else None
-    rows = []
+    is_stated = patient_pattern is not None or "patient" in samples[0].cells
+    patients = None if is_stated else found_patients(samples)
+    images, rows = [], []
     for index, item in enumerate(samples):
-        for image, cells in _rows(item, label, takes_scans, None if manifest else path):
-            patient = patients[index] if patients else None
+        for image, cells in _rows(item, units, takes_scans, None if manifest else path):
             if patient_pattern is not None:
-                patient = id_in_name(image.source, patient_pattern)
-            if patient is not None:
-                image, cells = image.with_patient(patient), {**cells, "patient": patient}
-            rows.append((image, cells))
-    frame = pd.DataFrame([cells for _, cells in rows])
+                image = image.with_patient(id_in_name(image.source, patient_pattern), "pattern")
+            elif patients:
+                image = image.with_patient(*patients[index])
+            images.append(image)
+            rows.append(cells | {"patient": own} if (own := image._given.patient) else cells)
+    frame = pd.DataFrame(rows)
     if not manifest and "label" in frame:
         check_spelling(frame["label"], lambda _: str(path))
-    return Dataset([image for image, _ in rows], frame, label)
+    data = Dataset(images, frame, label)
+    _check_patients(data, patient, patient_pattern)
+    return data
 
 
 def _find_manifest(path: Path) -> Path | None:
@@ -171,79 +227,51 @@ def _find_manifest(path: Path) -> Path | None:
     return found[0] if found else None
 
 
-def _manifest_samples(
-    path: Path, label: str, split: str | None, takes_scans: bool, on_error: OnError | None
-) -> Iterator[Sample]:
-    table = read_manifest(path)
+def _chosen_rows(path: Path, label: str, split: str | None, patient: str | None) -> pd.DataFrame:
+    table = read_manifest(path, patient)
     if label != "label":
         table = with_outcome(table, label, path)
     if split is not None:
         check_split(path, split, set(table.get("split", ())))
         table = table[table["split"] == split]
-    for line, cells in table.to_dict("index").items():
-        with _reported(on_error, line, path.name):
-            yield from _row_samples(path.parent, cells, takes_scans, on_error)
+    return table
 
 
-@contextmanager
-def _reported(on_error: OnError | None, line: int = 0, manifest: str = "") -> Iterator[None]:
-    try:
-        yield
-    except ImageError as error:
-        if line:
-            error.line, error.cause = line, f"{error.cause} (line {line} of {manifest})"
-        if on_error is None:
-            raise
-        on_error(error)
-
-
-def _whole(samples: list[Sample], on_error: OnError | None) -> Iterator[Sample]:
-    """Leave out the series that may lack a slice."""
-    for sample in samples:
-        with _reported(on_error):
-            sample.source.open()
-            yield sample
-
-
-def _row_samples(
-    folder: Path, cells: dict[str, str], takes_scans: bool, on_error: OnError | None
-) -> list[Sample]:
-    def path_in(column: str) -> Path:
-        return folder / Path(cells[column].replace("\\", "/")).expanduser()
-
-    sources = read_sources(path_in("image"), on_error=on_error)
-    masks = {
-        region: MaskFile(path_in(column), cells.get(f"{region}_label") or None)
-        for column in cells
-        if (region := column.removesuffix("_mask")) != column and cells[column]
-    }
-    for mask in masks.values():
-        files.check_exists(mask.path)
-    if cells.get("slice") and sum(len(source.slices()) for source in sources) > 1:
-        raise ImageError(
-            cells["image"],
-            "is a whole volume, and its 'slice' cell cannot pick from it. Rename that column, or"
-            " list one file for each slice",
+def _check_patients(data: Dataset, column: str | None, pattern: str | None) -> None:
+    """Say where the ids that were stated or found may put one person on both sides of a split."""
+    if data.patient_source in ("column", "pattern"):
+        origin = f"The pattern {pattern!r}" if pattern else f"The column {column or 'patient'!r}"
+        check_not_split(data.split_patients, origin, is_chosen=bool(column or pattern))
+    elif data.patient_source is not None:
+        found = data.frame[["patient"]].assign(
+            source=data.patient_source, label=data.frame.get(data.label, "")
         )
-    if takes_scans or masks:
-        sources = [as_one(sources)]
-    for region, mask in masks.items():
-        if mask.path.is_dir():
-            masks_of_slices(mask, sources[0], region)
-    return [Sample(source, cells, masks) for source in sources]
+        warn_of_unstated_ids(data.frame[_metadata_columns(data.frame, data.label)], found)
+
+
+def _checked_ids(ids: pd.Series) -> list[str]:
+    is_blank = ids.isna() | (ids.astype(str).str.strip() == "")
+    if is_blank.any():
+        raise ValueError(f"{is_blank.sum()} rows have no patient. Fill it in, or leave them out.")
+    return list(map(str, ids))
+
+
+def _with_id(image: LungImage, patient: str) -> LungImage:
+    """An id that the image has already keeps its source."""
+    return image if image._given.patient == patient else image.with_patient(patient)
+
+
+def _metadata_columns(columns: Iterable[str], label: str) -> list[str]:
+    used = {label, *_NOT_METADATA, *mask_columns(columns)}
+    return [column for column in columns if column not in used]
 
 
 def _rows(
-    sample: Sample, label: str, takes_scans: bool, root: Path | None
+    sample: Sample, units: str | None, takes_scans: bool, root: Path | None
 ) -> Iterator[tuple[LungImage, dict[str, str]]]:
     """Yield a sample's records and their cells. Under a `root`, each is named by its own file."""
-    cells = sample.cells
-    used = {label, *_NOT_METADATA, *mask_columns(cells)}
-    image = LungImage(
-        as_scan(sample.source) if takes_scans else sample.source,
-        annotations=sample.annotations,
-        metadata={column: cell for column, cell in cells.items() if column not in used},
-    )
+    source, cells = as_scan(sample.source) if takes_scans else sample.source, sample.cells
+    image = LungImage(source, annotations=sample.annotations, units=units)
     images = [image] if takes_scans else image.slices()
     if len(images) == 1:
         yield images[0], cells

@@ -5,18 +5,18 @@ from __future__ import annotations
 import csv
 import io
 import re
-import unicodedata
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
+from featurelung._warnings import DataWarning
+from featurelung.io.tables import check_spelling
+
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
-# Spreadsheets add and drop these zeros.
-_PADDED_NUMBER = re.compile(r"^0*(\d+)(?:[.,]0+)?$")
 # Before three digits, a comma may separate thousands.
 _DECIMAL_COMMA = r"^(-?\d+),(?!\d{3}$)"
 _ALIASES = {
@@ -28,17 +28,14 @@ _ALIASES = {
     "labels": "label",
 }
 
-# Without a "patient" column, the first of these that has no gaps stands for it.
-_OTHER_IDS = (
-    *(f"{word}{end}" for word in ("subject", "participant") for end in ("", "_id", "id")),
-    *("patient_no", "patient_number", "pid", "mrn", "case_id", "caseid"),
-)
-
 _Rows = list[tuple[int, list[str]]]
 
 
-def read_manifest(path: Path) -> pd.DataFrame:
-    """Return the rows under the header, indexed by their line in the file."""
+def read_manifest(path: Path, patient: str | None = None) -> pd.DataFrame:
+    """Return the rows under the header, indexed by their line in the file.
+
+    The column that `patient` names is copied to the column "patient".
+    """
     rows = _sheet_rows(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _csv_rows(path)
     if not rows:
         raise ValueError(
@@ -66,9 +63,10 @@ def read_manifest(path: Path) -> pd.DataFrame:
     if not records:
         raise ValueError(f"{path} has no rows under its header.")
     table = pd.DataFrame.from_dict(records, orient="index")
-    ids = [name for name in _OTHER_IDS if name in table and table[name].ne("").all()]
-    if ids and "patient" not in table:
-        table["patient"] = table[ids[0]]
+    if patient is not None:
+        ids = _required_column(table, column_name(patient), path)
+        _check_full(ids, path)
+        table["patient"] = ids
     if "split" in table:
         table["split"] = table["split"].str.lower()
     for name in ("image", "label", "patient", "split"):
@@ -79,12 +77,12 @@ def read_manifest(path: Path) -> pd.DataFrame:
 
 def with_outcome(table: pd.DataFrame, column: str, path: Path) -> pd.DataFrame:
     """Return the rows that have an outcome. Measurements are numbers, and all else is text."""
-    if column not in table:
-        raise ValueError(f"{path} has no {column!r} column. It has: {', '.join(table.columns)}.")
-    if (is_blank := table[column] == "").any():
+    is_blank = _required_column(table, column, path) == ""
+    if is_blank.any():
         warnings.warn(
             f"Left out of {path}: {is_blank.sum()} rows without a {column}, the first on line"
             f" {is_blank.idxmax()}.",
+            DataWarning,
             stacklevel=4,
         )
     cells = table[column][~is_blank].str.normalize("NFKC")
@@ -168,13 +166,9 @@ def _clean(cell: str) -> str:
 def _checked_column(table: pd.DataFrame, name: str, path: Path) -> pd.DataFrame:
     """Drop a blank column; refuse gaps, and spellings that may or may not be one value."""
     values = table[name]
-    is_blank = values == ""
-    if is_blank.all() and name != "image":
+    if values.eq("").all() and name != "image":
         return table.drop(columns=name)
-    if is_blank.any():
-        raise ValueError(
-            f"{path}, line {is_blank.idxmax()}: the {name} is empty. Fill it in or remove the row."
-        )
+    _check_full(values, path)
     if name == "image":
         return table
     # Systems encode the same accented letter in two ways. Paths must stay as they are.
@@ -183,15 +177,16 @@ def _checked_column(table: pd.DataFrame, name: str, path: Path) -> pd.DataFrame:
     return table
 
 
-def check_spelling(values: pd.Series, place: Callable[[object], str]) -> None:
-    """Refuse values that differ only in case, spacing or zeros; `place` says where a row lies."""
-    spellings: dict[str, tuple[object, str]] = {}
-    for index, value in values.drop_duplicates().items():
-        plain = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
-        first, spelling = spellings.setdefault(_PADDED_NUMBER.sub(r"\1", plain), (index, value))
-        if spelling != value:
-            where = f" ({place(first).rpartition(', ')[2]})" if place(first) != place(index) else ""
-            raise ValueError(
-                f"{place(index)}: the {values.name} {value!r} is also spelled {spelling!r}{where}."
-                " Spell it one way, or give different things different names."
-            )
+def _required_column(table: pd.DataFrame, name: str, path: Path) -> pd.Series:
+    if name not in table:
+        raise ValueError(f"{path} has no {name!r} column. It has: {', '.join(table.columns)}.")
+    return table[name]
+
+
+def _check_full(values: pd.Series, path: Path) -> None:
+    is_blank = values == ""
+    if is_blank.any():
+        raise ValueError(
+            f"{path}, line {is_blank.idxmax()}: the {values.name} is empty. Fill it in or remove"
+            " the row."
+        )

@@ -14,6 +14,9 @@ LUNG_WINDOW = (-1350.0, 150.0)
 # Air to every later step, but a value that no scanner stores, so that it can be found again.
 MARGIN = -1020.5
 
+# Values that stay this near to zero, such as 0..1 or z-scores, lack the noise of any CT.
+_LEAST_NOISE = 3.0
+_DENSEST_TISSUE = 300.0
 _SAMPLE_SIDE = 96
 _AIR_QUANTILE = 0.1
 _TISSUE_QUANTILE = 0.7
@@ -24,18 +27,32 @@ _AXIS = (np.arange(_SAMPLE_SIDE) + 0.5) / _SAMPLE_SIDE
 _IN_VIEW = np.hypot(_AXIS[:, None] - 0.5, _AXIS - 0.5) < 0.48
 
 
-def infer_units(values: np.ndarray) -> str:
-    """Return "hu" if some of an image or volume has the values of air or lung, else "grey"."""
+def infer_units(values: np.ndarray, has_geometry: bool = False) -> str | None:
+    """Return "hu" or "grey" where the values leave no doubt, and otherwise `None`.
+
+    Air or lung proves HU. Soft tissue alone may be either: that is any other image with negative
+    values, or a volume that `has_geometry`, as CT has, and reaches neither black nor white.
+    """
     if values.dtype.kind in "ub":
         return "grey"
     sample = values[tuple(slice(None, None, max(1, side // 48)) for side in values.shape)]
     airy = sample[(sample > -1100) & (sample < -300)]
-    if len(airy) <= 0.005 * sample.size:
-        return "grey"
+    has_air = len(airy) > 0.005 * sample.size
+    dark = airy if has_air else sample[(sample > -1100) & (sample < -50)]
     # In HU + 1024 the padding may look like air, but it is flat, and the body is near 1024.
-    n_unpadded = int(np.count_nonzero(airy > airy.min()))
+    n_unpadded = int(np.count_nonzero(dark > dark.min(initial=0)))
     n_offset_tissue = np.count_nonzero((sample > 850) & (sample < 1150))
-    return "grey" if n_offset_tissue > max(0.03 * sample.size, 5 * n_unpadded, 16) else "hu"
+    if n_offset_tissue > max(0.03 * sample.size, 5 * n_unpadded, 16):
+        return "grey"
+    if has_air:
+        return "hu"
+    if sample.std(dtype=float) < _LEAST_NOISE and abs(sample.mean(dtype=float)) < 2 * _LEAST_NOISE:
+        return "grey"
+    if sample.min() < 0:
+        return None
+    darkest, most = np.quantile(sample, (0.002, 0.95))
+    is_unwindowed = darkest > 0 and sample.max() != 255
+    return None if has_geometry and is_unwindowed and most < _DENSEST_TISSUE else "grey"
 
 
 def as_hounsfield(pixels: np.ndarray, units: str) -> np.ndarray:

@@ -62,6 +62,7 @@ class ImageInput:
     spacing: Spacing | None = None
     patient: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    patient_source: str = "column"
 
 
 class LoadedImage:

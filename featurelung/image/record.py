@@ -45,7 +45,8 @@ class LungImage:
     annotations : dict of region name to path, MaskFile or array, optional
         A data set's true masks, which only segmenter training, metrics and `AnnotatedMask` read.
     units : {"hu", "grey"}, optional
-        By default a DICOM header decides, or else whether some pixels have the HU of air.
+        By default a DICOM header decides, or else the values: HU if some are those of air or
+        lung. Values that could be soft tissue in HU as well as grey levels are refused.
     spacing : float or sequence of float, optional
         Millimetres along each axis, or one number for all. By default the file's.
     patient : str, optional
@@ -78,8 +79,7 @@ class LungImage:
         patient: str | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        if units not in (None, "hu", "grey"):
-            raise ValueError(f"units must be 'hu', 'grey' or None. Got {units!r} instead.")
+        check_unit_name(units)
         self._steps: tuple[Any, ...] = ()
         # For a slice of a scan that has been through steps, that scan and the slice's number.
         self._view: tuple[LungImage, int] | None = None
@@ -205,9 +205,14 @@ class LungImage:
         """The names in `annotations`, without reading them."""
         return tuple(self._given.annotations)
 
-    def with_patient(self, patient: str | None) -> LungImage:
-        """Return the same image with another patient id."""
-        return self._with(_given=replace(self._given, patient=patient))
+    def with_patient(self, patient: str | None, source: str = "column") -> LungImage:
+        """Return the same image with another patient id. `source` says where that came from."""
+        return self._with(_given=replace(self._given, patient=patient, patient_source=source))
+
+    def with_metadata(self, facts: Mapping[str, Any]) -> LungImage:
+        """Return the same image with these facts added to its metadata, or in place of the old."""
+        given = self._given
+        return self._with(_given=replace(given, metadata={**given.metadata, **facts}))
 
     def _after(self, step: Any) -> LungImage:
         return self._with(_steps=(*self._steps, step))
@@ -285,6 +290,12 @@ def class_counts(patients: np.ndarray, labels: Any) -> tuple[np.ndarray, np.ndar
     counts = np.zeros((len(ids), len(classes)))
     np.add.at(counts, (owner, kind), 1)
     return ids, counts, owner
+
+
+def check_unit_name(units: str | None) -> None:
+    """Refuse units that a user cannot state."""
+    if units not in (None, "hu", "grey"):
+        raise ValueError(f"units must be 'hu', 'grey' or None. Got {units!r} instead.")
 
 
 def as_spacing(spacing: Any) -> Spacing:

@@ -78,12 +78,21 @@ class Source:
         return [SliceSource(self, index) for index in range(self.shape[0])]
 
     def units(self, read: Reader) -> str:
-        """Return the header's units, or those that the values suggest."""
+        """Return the header's units, or those that the values prove."""
         if stated := self.header.units:
             return stated
-        (units,) = _inferred_units.get(
-            [self.digest], lambda _: [infer_units(self._sample(read)).encode()]
-        )
+
+        def infer(_: object) -> list[bytes]:
+            units = infer_units(self._sample(read), has_geometry=self.header.grid is not None)
+            return [(units or "unknown").encode()]
+
+        (units,) = _inferred_units.get([self.digest], infer)
+        if units == b"unknown":
+            raise ImageError(
+                self.label,
+                "has no air or lung to tell its scale by: its values may be soft tissue in HU, or"
+                " grey levels. State units='hu' or units='grey' (--units in a command)",
+            )
         return units.decode()
 
     def _sample(self, read: Reader) -> np.ndarray:

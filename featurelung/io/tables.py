@@ -1,8 +1,9 @@
-"""Writing tables, in which no text can become a spreadsheet's formula."""
+"""Tables of users' text: one spelling for each value, and no text that becomes a formula."""
 
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +11,25 @@ import pandas as pd
 
 _FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?$)[=+\-@\t\r]")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+# Spreadsheets add and drop these zeros.
+_PADDED_NUMBER = re.compile(r"^0*(\d+)(?:[.,]0+)?$")
+
+
+def check_spelling(values: pd.Series, place: Callable[[object], str] = "row {}".format) -> None:
+    """Refuse values that differ only in case, spacing, zeros or type. Blank cells pass.
+
+    `place` says where the row with an index lies.
+    """
+    spellings: dict[str, tuple[object, object]] = {}
+    for index, value in values.dropna().drop_duplicates().astype(object).items():
+        plain = " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
+        first, spelling = spellings.setdefault(_PADDED_NUMBER.sub(r"\1", plain), (index, value))
+        if plain and spelling != value:
+            where = f" ({place(first).rpartition(', ')[2]})" if place(first) != place(index) else ""
+            raise ValueError(
+                f"{place(index)}: the {values.name or 'value'} {value!r} is also spelled"
+                f" {spelling!r}{where}. Spell it one way, or give different things different names."
+            )
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
