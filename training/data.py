@@ -10,6 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import skimage.data
+import whole_scans
 
 import featurelung as fl
 
@@ -24,14 +25,16 @@ CT_SHARES = {
 }
 XRAY_SHARES = {"chest-xray-tb": 1.0}
 TUMOURS = "lung-ct-tumour"
+SCANS = "lung-ct-scans"
 NOT_CT = "not-ct"
 TUMOUR_SHARES = {
-    "covid-ct-medseg": 0.28,
-    "covid-ct-sirm": 0.17,
-    "lung-ct-kaggle": 0.11,
-    "lung-ct-lctsc": 0.15,
-    TUMOURS: 0.27,
-    NOT_CT: 0.02,
+    "covid-ct-medseg": 0.23,
+    "covid-ct-sirm": 0.14,
+    "lung-ct-kaggle": 0.09,
+    "lung-ct-lctsc": 0.1,
+    TUMOURS: 0.19,
+    SCANS: 0.24,
+    NOT_CT: 0.01,
 }
 
 _VALIDATION_PATIENTS = {
@@ -51,11 +54,12 @@ _MISLABELLED = {"ID_0052_Z_0108.jpg"}
 
 @dataclass(frozen=True)
 class Slice:
-    """An image with the masks to learn."""
+    """An image with the masks to learn. A hard one is drawn more often."""
 
     image: fl.LungImage
     masks: dict[str, np.ndarray]
     is_validation: bool
+    is_hard: bool = False
 
 
 def training_slices(name: str, labeller: Path | None = None) -> Iterator[Slice]:
@@ -65,6 +69,10 @@ def training_slices(name: str, labeller: Path | None = None) -> Iterator[Slice]:
     """
     if name == NOT_CT:
         yield from _pictures_without_ct()
+        return
+    if name == SCANS:
+        for image, masks, is_hard in whole_scans.labelled_slices(labeller):
+            yield Slice(image, masks, image.patient in whole_scans.VALIDATION, is_hard)
         return
     images = training_images(name)
     patients = sorted({image.patient for image in images})

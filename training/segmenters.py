@@ -4,31 +4,35 @@ The first stage holds validation patients out; its weights stay in the work fold
 that need a segmenter that has not seen them. The second stage goes on with every training
 patient and writes the weights that ship. A stopped run resumes from the work folder.
 
-DeepLab is fine-tuned from the weights of featurelung 0.1.0, which also draw the lungs of the
-tumour set. That release's copy of this script trains them from ImageNet's backbone.
+DeepLab is fine-tuned from the weights of featurelung 0.2.0, which also draw the lungs of the
+tumour set and of the whole scans. That release's copy of this script says how those were made.
 
-    git show 7dcfd96:featurelung/segmentation/weights/deeplab.onnx > start.onnx
+    git show 48362f6:featurelung/segmentation/weights/deeplab.onnx > start.onnx
     python training/segmenters.py deeplab --start start.onnx
 """
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from data import CT_SHARES, TUMOUR_SHARES, WEIGHTS, XRAY_SHARES, training_slices
+from painting import paint
 
 from featurelung.networks import runtime
 from featurelung.networks.augmentation import Example, patient_balance
-from featurelung.networks.export import load_weights, to_onnx
 from featurelung.networks.framing import VIEWS
 from featurelung.networks.mask_task import MaskTask, train_mask_network
-from featurelung.networks.modules import build
 from featurelung.networks.schedule import Schedule
+from featurelung.segmentation.cleanup import CLEANED_REGIONS
+
+# How much more often a slice is drawn if the weights that we start from get it wrong.
+_HARD_ODDS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +58,8 @@ class Plan:
     tumour_edge: float | None = None
     # Whether a slice with a lesion is seen again in mirror image, and the lesion maps are averaged.
     mirrors_lesions: bool = False
-    # Regions that are learnt but not shipped.
-    unshipped: tuple[str, ...] = ()
+    # Whether emphysema, diffuse ground glass, pneumothorax and effusion are painted in.
+    is_painted: bool = False
 
 
 # These travel in the weights, and tell the segmenter how to read its maps.
@@ -70,12 +74,12 @@ _NOTES = (
 PLANS = {
     "deeplab": Plan(
         architecture={"name": "deeplab", "width": 0.25, "guided": True},
-        regions=("lung", "lesion", "consolidation", "tumour"),
+        regions=("lung", "lesion", "tumour"),
         shares=TUMOUR_SHARES,
         modality="ct",
         image_size=320,
-        validated=(30, 1e-3),
-        final=(32, 6e-4),
+        validated=(24, 6e-4),
+        final=(24, 4e-4),
         is_fine_tuned=True,
         # The first layers have learnt CT already, and would take two fifths of the time.
         frozen=("shallow",),
@@ -84,8 +88,7 @@ PLANS = {
         least_tumour_peak=3.5,
         tumour_edge=-1.0,
         mirrors_lesions=True,
-        # On validation patients, the rule by density did better than this map.
-        unshipped=("consolidation",),
+        is_painted=True,
     ),
     "segnet": Plan(
         architecture={"name": "segnet", "width": 0.25},
@@ -112,32 +115,39 @@ PLANS = {
 def make_task(plan: Plan, labeller: Path | None, *, hold_out: bool) -> MaskTask:
     """Frame the training slices, and give each data set its share of the draws."""
     examples, validation, odds = [], [], []
+    unused = set(CLEANED_REGIONS) - set(plan.regions)
     for name, share in plan.shares.items():
         kept: list[Example] = []
+        emphasis = []
         for item in training_slices(name, labeller):
             view = VIEWS[plan.modality](item.image.pixels, item.image.units, plan.image_size)
-            masks = {name: mask for name, mask in item.masks.items() if name in plan.regions}
+            masks = {name: mask for name, mask in item.masks.items() if name not in unused}
             example = Example.of(view, masks, item.image.patient)
-            (validation if hold_out and item.is_validation else kept).append(example)
+            if hold_out and item.is_validation:
+                validation.append(example)
+            else:
+                kept.append(example)
+                emphasis.append(_HARD_ODDS if item.is_hard else 1)
         examples += kept
-        odds.append(share * patient_balance(kept))
+        chances = patient_balance(kept) * emphasis
+        odds.append(share * chances / chances.sum())
     return MaskTask(
         examples,
-        validation[::2],
+        validation[::4],
         plan.regions,
         plan.modality,
         plan.image_size,
         np.concatenate(odds),
+        paint=paint if plan.is_painted else None,
     )
 
 
-def exported(model: bytes, plan: Plan, regions: Sequence[str]) -> bytes:
-    """Return the model with some of its regions, and the notes on how to read its maps."""
-    module = build(plan.architecture, len(regions))
-    load_weights(module, model, plan.regions, regions)
-    notes = {name: getattr(plan, name) for name in _NOTES}
-    metadata = runtime.metadata(model) | notes | {"regions": list(regions)}
-    return to_onnx(module, (1, 64, 96), metadata, any_size=True)
+def exported(model: bytes, plan: Plan) -> bytes:
+    """Return the model with the notes on how to read its maps."""
+    notes = runtime.metadata(model) | {name: getattr(plan, name) for name in _NOTES}
+    graph = onnx.load_from_string(model)
+    onnx.helper.set_model_props(graph, {runtime.METADATA_KEY: json.dumps(notes)})
+    return graph.SerializeToString()
 
 
 def main() -> None:
@@ -172,11 +182,8 @@ def main() -> None:
             make_task(plan, options.start, hold_out=is_first),
             schedule,
         )
-        if is_first:
-            validated.write_bytes(exported(model, plan, plan.regions))
-        else:
-            regions = [region for region in plan.regions if region not in plan.unshipped]
-            (WEIGHTS / f"{options.network}.onnx").write_bytes(exported(model, plan, regions))
+        target = validated if is_first else WEIGHTS / f"{options.network}.onnx"
+        target.write_bytes(exported(model, plan))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import numpy as np
 from featurelung.networks.framing import View
 
 # Soft tissue in a CT view, whose range is 0..1.
-_TISSUE = 0.9
+TISSUE = 0.9
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,14 @@ class Example:
     @classmethod
     def of(cls, view: View, masks: dict[str, np.ndarray], patient: str | None) -> Example:
         """Pack a view and the full-size masks that are known for it."""
-        targets = {name: _to_bytes(view.project(mask)) for name, mask in masks.items()}
-        return cls(_to_bytes(view.pixels), targets, patient)
+        targets = {name: view.project(mask) for name, mask in masks.items()}
+        return cls.packed((view.pixels, targets), patient)
+
+    @classmethod
+    def packed(cls, sample: Sample, patient: str | None) -> Example:
+        """Pack pixels and targets, whose range is 0..1."""
+        pixels, targets = sample
+        return cls(_to_bytes(pixels), {k: _to_bytes(v) for k, v in targets.items()}, patient)
 
     def unpack(self) -> Sample:
         """Return the pixels and targets in 0..1."""
@@ -75,7 +81,7 @@ class CTAugmenter:
                     pixels, free, self.lesions.draw(rng), rng
                 )
                 targets.pop("consolidation", None)
-            elif self.tumours and is_healthy and "tumour" in targets and rng.random() < 0.6:
+            elif self.tumours and is_healthy and "tumour" in targets and rng.random() < 0.4:
                 pixels, targets = _paste_tumour((pixels, targets), self.tumours.draw(rng), rng)
         angle = rng.uniform(-15, 15)
         if rng.random() < 0.2:
@@ -91,7 +97,7 @@ class CTAugmenter:
         if rng.random() < 0.04:
             # A soft-tissue window shows the lungs black, and with them most lesions.
             floor = rng.uniform(0.5, 0.76)
-            pixels = (pixels - floor) * _TISSUE / (_TISSUE - floor)
+            pixels = (pixels - floor) * TISSUE / (TISSUE - floor)
             for region in ("lesion", "consolidation"):
                 targets.pop(region, None)
         return _change_window(pixels, rng), targets
@@ -107,7 +113,7 @@ class XRayAugmenter:
         zoom = np.exp(rng.uniform(-0.22, 0.15))
         pixels, targets = _warp(example.unpack(), self.side, rng.normal(0, 4), zoom, 0.06, rng)
         pixels = np.clip(_change_texture(pixels, rng), 0, 1) ** np.exp(rng.uniform(-0.5, 0.5))
-        pixels = pixels * rng.uniform(0.85, 1.1) + 0.05 * _smooth_field(pixels.shape, rng)
+        pixels = pixels * rng.uniform(0.85, 1.1) + 0.05 * smooth_field(pixels.shape, rng)
         return np.clip(pixels, 0, 1).astype(np.float32), targets
 
 
@@ -148,10 +154,10 @@ def _add_surroundings(pixels: np.ndarray, lung: np.ndarray, rng: np.random.Gener
     outside = np.isin(regions, corners[corners > 0])
     folds = np.exp(
         -np.square(
-            _smooth_field(pixels.shape, rng, int(rng.integers(6, 24))) / rng.uniform(0.03, 0.2)
+            smooth_field(pixels.shape, rng, int(rng.integers(6, 24))) / rng.uniform(0.03, 0.2)
         )
     )
-    clutter = rng.uniform(0, 0.07) + folds * rng.uniform(0.03, 0.3) * _smooth_field(
+    clutter = rng.uniform(0, 0.07) + folds * rng.uniform(0.03, 0.3) * smooth_field(
         pixels.shape, rng, 4
     ).clip(0, 1)
     height, width = pixels.shape
@@ -164,7 +170,7 @@ def _add_surroundings(pixels: np.ndarray, lung: np.ndarray, rng: np.random.Gener
 
 def _change_inflation(pixels: np.ndarray, lung: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Make the whole lung denser or emptier, which is breathing and no lesion."""
-    return pixels + lung * rng.uniform(-0.06, 0.14) * np.maximum(_TISSUE - pixels, 0)
+    return pixels + lung * rng.uniform(-0.06, 0.14) * np.maximum(TISSUE - pixels, 0)
 
 
 def _paste_lesions(
@@ -173,7 +179,7 @@ def _paste_lesions(
     """Lay the opacity of a donor's lesions over the matching part of a healthy lung."""
     donor_pixels, donor_targets = donor.unpack()
     aerated = np.percentile(donor_pixels[donor_targets["lung"] > 0.5], 20)
-    opacity = np.clip((donor_pixels - aerated) / max(_TISSUE - aerated, 0.5), 0, 1.1)
+    opacity = np.clip((donor_pixels - aerated) / max(TISSUE - aerated, 0.5), 0, 1.1)
     source, target = (
         np.array(cv2.boundingRect((mask > 0.5).astype(np.uint8)), dtype=float)
         for mask in (donor_targets["lung"], lung)
@@ -188,10 +194,10 @@ def _paste_lesions(
     )
     if rng.random() < 0.35:
         # Most donors are severely ill. Early disease is a few small patches.
-        lesion *= _smooth_field(lung.shape, rng, int(rng.integers(8, 20))) > rng.uniform(0, 0.9)
+        lesion *= smooth_field(lung.shape, rng, int(rng.integers(8, 20))) > rng.uniform(0, 0.9)
     blend = np.minimum(cv2.GaussianBlur(lesion, (0, 0), rng.uniform(0.8, 2)) * 1.3, 1) * lung
     opacity = np.minimum(opacity * rng.uniform(0.45, 1.25), 1.05)
-    return pixels + blend * opacity * np.maximum(_TISSUE - pixels, 0), lesion * lung
+    return pixels + blend * opacity * np.maximum(TISSUE - pixels, 0), lesion * lung
 
 
 def _paste_tumour(sample: Sample, donor: Example, rng: np.random.Generator) -> Sample:
@@ -260,7 +266,7 @@ def _change_window(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Imitate an unknown window, the error of its estimated anchors, and JPEG."""
     if rng.random() < 0.25:
         ceiling = rng.uniform(0.72, 0.95)
-        pixels = np.minimum(pixels, ceiling) * (_TISSUE / min(ceiling, _TISSUE))
+        pixels = np.minimum(pixels, ceiling) * (TISSUE / min(ceiling, TISSUE))
     # With no air around the body, the darkest lung is taken for air.
     air = rng.uniform(-0.16, 0) if rng.random() < 0.12 else rng.normal(0, 0.02)
     pixels = np.clip(air + pixels * (rng.uniform(0.92, 1.08) - air), 0, 1)
@@ -276,13 +282,14 @@ def _change_window(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return pixels.astype(np.float32)
 
 
-def _smooth_field(shape: tuple[int, ...], rng: np.random.Generator, n_knots: int = 3) -> np.ndarray:
+def smooth_field(shape: tuple[int, ...], rng: np.random.Generator, n_knots: int = 3) -> np.ndarray:
+    """Return standard normal values at a few knots, and a smooth surface between them."""
     coarse = rng.standard_normal((n_knots, n_knots), dtype=np.float32)
     return cv2.resize(coarse, shape[::-1], interpolation=cv2.INTER_CUBIC)
 
 
 def _to_bytes(values: np.ndarray) -> np.ndarray:
-    return np.rint(values * 255).astype(np.uint8)
+    return np.rint(np.clip(values, 0, 1) * 255).astype(np.uint8)
 
 
 def _to_floats(values: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,10 @@ from featurelung.networks.training import Batch, History, train
 _LEAST_AREA = 12
 # A tumour is a small part of a lung, and the part that a lung mask most often leaves out.
 _TUMOUR_IN_LUNG_WEIGHT = 5
+# Pleural fluid is as small a part, and is most often taken for lung or for a finding.
+_EFFUSION_WEIGHT = 4
+# Before a region's name, this names the target that marks where its truth is not known.
+UNSCORED = "unscored "
 
 
 @dataclass
@@ -30,7 +34,7 @@ class MaskTask:
     """Examples teach only the regions that are annotated in them.
 
     `odds` are the chances of drawing each example; by default patients are balanced.
-    `loss_name` is "dice" or "dice+entropy".
+    `loss_name` is "dice" or "dice+entropy". `paint` may alter an example before it is augmented.
     """
 
     examples: Sequence[Example]
@@ -41,6 +45,7 @@ class MaskTask:
     odds: np.ndarray | None = None
     augment: bool = True
     loss_name: str = "dice+entropy"
+    paint: Callable[[Example, np.random.Generator], Example] | None = None
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -51,6 +56,8 @@ class MaskTask:
         augmenter = AUGMENTERS[self.modality](self.examples, self.image_size)
         for drawn in rng.choice(len(self), (math.ceil(len(self) / size), size), p=odds):
             examples = [self.examples[index] for index in drawn]
+            if self.paint:
+                examples = [self.paint(example, rng) for example in examples]
             yield self._stack([augmenter(e, rng) if self.augment else e.unpack() for e in examples])
 
     def validation_batches(self, size: int) -> Iterator[Batch]:
@@ -98,14 +105,15 @@ class MaskTask:
 
 def _pixel_weights(region: str, targets: dict[str, np.ndarray]) -> np.ndarray | float:
     """Return how much each pixel counts for a region."""
-    if "tumour" not in targets:
-        return 1
+    weights = 1 - targets.get(UNSCORED + region, 0.0)
+    if region in ("lung", "lesion", "tumour"):
+        weights = weights * (1 + (_EFFUSION_WEIGHT - 1) * targets.get("effusion", 0.0))
     if region == "lung":
-        return 1 + (_TUMOUR_IN_LUNG_WEIGHT - 1) * targets["tumour"]
-    if region == "lesion":
+        return weights * (1 + (_TUMOUR_IN_LUNG_WEIGHT - 1) * targets.get("tumour", 0.0))
+    if region == "lesion" and "tumour" in targets:
         # A tumour looks like consolidation. Teaching that it is no lesion loses real lesions.
-        return 1 - cv2.dilate(targets["tumour"], np.ones((7, 7), np.uint8))
-    return 1
+        return weights * (1 - cv2.dilate(targets["tumour"], np.ones((7, 7), np.uint8)))
+    return weights
 
 
 def train_mask_network(
