@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -31,6 +32,9 @@ class ExtractorUnion(Estimator, FeatureUnion):
     ----------
     transformer_list : list of (name, extractor or "drop")
         The members, whose columns stand side by side in this order.
+    regions : list of str, optional
+        Each extractor measures each of these masks in place of its own `region`, such as
+        `["left_lung", "right_lung"]`. Members that are no `Extractor` are not repeated.
     maps : list of response maps, optional
         After the image itself, measure each of these too, such as `[LoGFilter(1), LoGFilter(3)]`.
         Shape, and members that are no `Extractor`, are not repeated. A map does not have the
@@ -54,20 +58,26 @@ class ExtractorUnion(Estimator, FeatureUnion):
     >>> bank = fl.ExtractorUnion([("shape", shape), ("glcm", texture)], maps=[fl.LoGFilter(2)])
     >>> bank.get_feature_names_out().tolist()
     ['nodule_morphology_volume', 'nodule_glcm_contrast', 'log2mm_nodule_glcm_contrast']
+    >>> sizes = fl.ExtractorUnion([("size", fl.VolumeFeatures())], regions=["left_lung", "lesion"])
+    >>> sizes.get_feature_names_out().tolist()
+    ['left_lung_volume_ml', 'lesion_volume_ml']
     """
 
     transformer_weights = None
+    regions: Sequence[str | None] | None = None
     maps: Sequence[ImageStep] | None = None
 
     def __init__(
         self,
         transformer_list: list[tuple[str, Any]],
         *,
+        regions: Sequence[str | None] | None = None,
         maps: Sequence[ImageStep] | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         self.transformer_list = transformer_list
+        self.regions = regions
         self.maps = maps
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -90,7 +100,7 @@ class ExtractorUnion(Estimator, FeatureUnion):
     def transform(self, X: Any) -> np.ndarray:
         """Return the extractors' rows side by side, and then those of each map."""
         images = as_images(X)
-        blocks: list[_Block] = [(None, member) for _, member in self._members()]
+        blocks: list[_Block] = [(None, member) for _, member in self._on_regions(self._members())]
         blocks += [(step, twin) for step, _, twin in on_maps(self._extractors(), self.maps)]
         shared = iter(self._shared_pass([b for b in blocks if _can_share(b[1])], images))
         return np.hstack(
@@ -111,7 +121,7 @@ class ExtractorUnion(Estimator, FeatureUnion):
         """Return the extractors' own names; if two are equal, each after its name in the list."""
         pairs = [
             (name, column)
-            for name, step in self.transformer_list
+            for name, step in self._on_regions(self.transformer_list)
             if step != "drop"
             for column in step.get_feature_names_out()
         ]
@@ -137,7 +147,32 @@ class ExtractorUnion(Estimator, FeatureUnion):
         return np.hsplit(table, np.cumsum(widths[:-1], dtype=int))
 
     def _extractors(self) -> list[tuple[str, Extractor]]:
-        return [(name, step) for name, step in self.transformer_list if isinstance(step, Extractor)]
+        members = self._on_regions(self.transformer_list)
+        return [(name, step) for name, step in members if isinstance(step, Extractor)]
+
+    def _on_regions(self, members: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+        """Return the members, with a copy of each extractor for each of the `regions`."""
+        if self.regions is None:
+            return members
+        regions = [] if isinstance(self.regions, str) else list(self.regions)
+        are_names = all(isinstance(region, str | None) for region in regions)
+        if not regions or not are_names or len(set(regions)) < len(regions):
+            raise ValueError(
+                "The 'regions' parameter of ExtractorUnion must be a list of different masks, such"
+                f" as ['left_lung', 'right_lung']. Got {self.regions!r} instead."
+            )
+        repeated = []
+        for name, member in members:
+            if not isinstance(member, Extractor):
+                repeated.append((name, member))
+            elif type(member).fit is Extractor.fit:
+                repeated += [(name, copy.copy(member).set_params(region=r)) for r in regions]
+            else:
+                raise ValueError(
+                    f"{type(member).__name__} learns from its own region, so ExtractorUnion cannot"
+                    " repeat it on others. Leave regions out, and list one for each region."
+                )
+        return repeated
 
     def _members(self) -> list[tuple[str, Any]]:
         kept = [(name, step) for name, step in self.transformer_list if step != "drop"]

@@ -1,8 +1,9 @@
-"""Steps that reshape a region: trimming it by value, and growing it."""
+"""Steps that reshape a region: trimming it by value, growing it, and combining it with another."""
 
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 
@@ -10,14 +11,15 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from featurelung._estimator import POSITIVE, SEQUENCE, parameters, real
-from featurelung.image.arrays import bounding_box, box_within, grow_box, is_empty
+from featurelung._estimator import POSITIVE, SEQUENCE, one_of, parameters, real
+from featurelung._warnings import DataWarning
+from featurelung.execution.parallel import map_slices
+from featurelung.image.arrays import bounding_box, grow_box, is_empty
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.region import Region, untrimmed_name
 from featurelung.image.steps import ImageStep
 
-# A distance transform takes 40 bytes for each.
-_SLAB_VOXELS = 2**22
+_COMBINATIONS = {"intersection": np.logical_and, "union": np.logical_or, "difference": np.greater}
 
 
 @parameters
@@ -114,7 +116,8 @@ class GrowMask(ImageStep):
     """Grow or shrink a region by a distance in millimetres, or take the ring around it.
 
     Distances run between the voxels' centres, so one below the spacing changes nothing along that
-    axis. It starts from the region as it was before any `ResegmentMask`.
+    axis. It starts from the region as it was before any `ResegmentMask`. A `DataWarning` names each
+    image whose edge cuts the result off.
 
     Parameters
     ----------
@@ -158,11 +161,26 @@ class GrowMask(ImageStep):
     def _result(self) -> str:
         return self.name or self.region + ("_ring" if self.ring else "")
 
+    def _is_cut_off(self, mask: np.ndarray, added: np.ndarray, spacing: Sequence[float]) -> bool:
+        for axis, span in enumerate(bounding_box(mask)):
+            reach = int(self.distance / spacing[axis])
+            for end, room in ((0, span.start), (-1, mask.shape[axis] - span.stop)):
+                if room < reach and (added.take(end, axis) | mask.take(end, axis)).any():
+                    return True
+        return False
+
     def _masks(self, image: LoadedImage) -> Masks:
         mask = image.mask(Region(image, self.region).untrimmed.name)
-        changed = _near_border(mask, self.distance, image.required_spacing())
+        changed = near_border(mask, self.distance, image.required_spacing())
         if self.within is not None and self.distance > 0:
             changed &= image.mask(self.within)
+        if self.distance > 0 and self._is_cut_off(mask, changed, image.required_spacing()):
+            warnings.warn(
+                f"The edge of {image.label} cuts off its {self._result()}, so only a part is"
+                " measured. Use the whole scan and not a crop, or a smaller distance.",
+                DataWarning,
+                stacklevel=2,
+            )
         if not self.ring:
             changed ^= mask
         return with_region(image.masks, self._result(), changed)
@@ -171,24 +189,96 @@ class GrowMask(ImageStep):
         return {name: kept for name, kept in image.kept_ranges.items() if name != self._result()}
 
 
+@parameters
+class CombineMasks(ImageStep):
+    """Add a region that is the intersection, union or difference of two others.
+
+    Parameters
+    ----------
+    name : str
+        What to call the result. It may replace one of the two.
+    a, b : str
+        The masks to combine, as they are after any `ResegmentMask`.
+    how : {"intersection", "union", "difference"}
+        The difference is what lies in `a` and not in `b`.
+
+    See Also
+    --------
+    LungSides, LungZones : Parts of the lung to combine.
+
+    Examples
+    --------
+    >>> import numpy as np, featurelung as fl
+    >>> image = fl.LungImage(np.zeros((1, 3)), masks={"lung": [[1, 1, 0]], "lesion": [[0, 1, 0]]})
+    >>> spared = fl.CombineMasks("spared", "lung", "lesion", how="difference")
+    >>> spared.transform([image])[0].masks["spared"].tolist()
+    [[True, False, False]]
+    """
+
+    name: str = field(default="combined", kw_only=False)
+    a: str = field(default="lung", kw_only=False)
+    b: str = field(default="lesion", kw_only=False)
+    how: str = field(default="intersection", kw_only=False)
+
+    _parameter_constraints = {
+        "name": [str],
+        "a": [str],
+        "b": [str],
+        "how": [one_of(*_COMBINATIONS)],
+    }
+
+    def _masks(self, image: LoadedImage) -> Masks:
+        combined = _COMBINATIONS[self.how](image.mask(self.a), image.mask(self.b))
+        return with_region(image.masks, self.name, combined)
+
+    def _kept_ranges(self, image: LoadedImage) -> Mapping[str, tuple[float, float]]:
+        return {name: kept for name, kept in image.kept_ranges.items() if name != self.name}
+
+
 def with_region(masks: Masks, name: str, mask: np.ndarray) -> Masks:
     """Return the masks with a new region, of which nothing has been trimmed."""
     return {key: old for key, old in masks.items() if key != untrimmed_name(name)} | {name: mask}
 
 
-def _near_border(mask: np.ndarray, distance: float, spacing: Sequence[float]) -> np.ndarray:
-    """Return the voxels outside a mask that are within a distance of it; if negative, inside."""
-    near, reach = np.zeros(mask.shape, bool), abs(distance) * (1 + 1e-6)
-    if is_empty(box := bounding_box(mask)):
+def near_border(
+    mask: np.ndarray, distance: float, spacing: Sequence[float], heights: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the voxels outside a mask that are within a distance of it; if negative, inside.
+
+    `heights` places a scan's slices, where they are not `spacing[0]` apart.
+    """
+    near, reach = np.zeros(mask.shape, bool), abs(distance) * (1 + 1e-5)
+    volume = mask.reshape(-1, *mask.shape[-2:])
+    if is_empty(box := bounding_box(volume)):
         return near
-    margins = [int(reach / step) for step in spacing]
-    first, *others = grow_box(box, margins, mask.shape)
-    depth = max(_SLAB_VOXELS // math.prod(span.stop - span.start for span in others), 1)
-    for start in range(first.start, first.stop, depth):
-        slab = slice(start, min(start + depth, first.stop)), *others
-        read = grow_box(slab, [margins[0]] + [0] * len(others), mask.shape)
-        side = ~mask[read] if distance > 0 else mask[read]
-        if not side.all():
-            distances = ndimage.distance_transform_edt(side, spacing)
-            near[slab] = (side & (distances <= reach))[box_within(slab, read)]
+    heights = np.arange(len(volume)) * spacing[0] if heights is None else heights
+    steps = np.diff(heights).min(initial=np.inf), *spacing[-2:]
+    box = grow_box(box, [int(reach / step) if distance > 0 else 1 for step in steps], volume.shape)
+    crop, levels = volume[box], heights[box[0]]
+    found = np.zeros(crop.shape, bool)
+
+    def spare_reach(index: int) -> np.ndarray:
+        """Return the square of how far above and below each pixel this slice's border reaches."""
+        side = crop[index] != (distance > 0)
+        return np.float32(reach**2) - np.square(_distances(side, spacing[-2:]))
+
+    for index, spare in enumerate(map_slices(spare_reach, len(crop))):
+        gaps = np.abs(levels - levels[index])
+        squares = np.square(gaps).astype(np.float32)
+        for square in np.unique(squares[gaps <= reach]):
+            is_reached = spare >= square
+            for other in np.flatnonzero(squares == square):
+                found[other] |= is_reached
+    keep = np.greater if distance > 0 else np.logical_and
+    keep(found, crop, out=near.reshape(volume.shape)[box])
     return near
+
+
+def _distances(side: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
+    """Return the millimetres from each true pixel to the nearest false one."""
+    if side.all():
+        return np.full(side.shape, np.inf, np.float32)
+    if not math.isclose(*spacing, rel_tol=1e-6):
+        return ndimage.distance_transform_edt(side, spacing).astype(np.float32)
+    pixels = cv2.distanceTransform(side.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    return pixels * np.float32(spacing[0])

@@ -15,7 +15,6 @@ from sklearn.pipeline import make_pipeline
 import featurelung as fl
 from featurelung.evaluation.feature_checks import _icc
 from featurelung.features.intensity import peaks
-from featurelung.preprocessing import masks
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -169,8 +168,7 @@ def test_a_region_that_is_trimmed_away_keeps_only_its_shape():
 
 
 @pytest.mark.parametrize("millimetres", [2.5, 4, -1.2])
-def test_growing_equals_distances_between_voxels(millimetres, monkeypatch):
-    monkeypatch.setattr(masks, "_SLAB_VOXELS", 400)
+def test_growing_equals_distances_between_voxels(millimetres):
     mask, lung = (RADIUS < 3.5) | (Z + Y + X < 4), X < 10
     side = ~mask if millimetres > 0 else mask
     ring = np.zeros_like(mask)

@@ -1,25 +1,39 @@
-"""Lung density and emphysema, as measured and freed of the reconstruction kernel."""
+"""Lung density, aeration and emphysema."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import cv2
 import numpy as np
 
-from featurelung._estimator import POSITIVE, SEQUENCE, one_of, parameters
+from featurelung._estimator import POSITIVE, SEQUENCE, parameters
 from featurelung.execution.parallel import map_slices
 from featurelung.features.base import Extractor
+from featurelung.features.shape.volume import voxel_ml
 from featurelung.image.arrays import box_within, grow_box
 from featurelung.image.hounsfield import AIR
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.region import Region
 from featurelung.io.errors import ImageError
 
-NAMES = ("mean_hu", "laa950", "p15_hu", "laa950_normalised", "p15_hu_normalised")
+DEFAULT_NAMES = ("mean_hu", "laa950", "p15_hu", "laa950_normalised", "p15_hu_normalised")
 SMOOTHING_MM = 1.25
+# Each class runs from its first HU up to, but without, its second.
+AERATION = {
+    "bullous": (-math.inf, -950),
+    "aerated": (-950, -500),
+    "poorly_aerated": (-500, -100),
+    "non_aerated": (-100, math.inf),
+}
 
+_HAA_HU = (-600, -250)
+_NAME = re.compile(
+    rf"mass_g|(mean_hu|haa|laa[1-9]\d*|p[1-9]\d?_hu|({'|'.join(AERATION)})_share)(_normalised)?"
+)
 # Scanners pad what lies outside their view with -2000 or less.
 _PADDING_HU = -1500
 _SLICES_AT_ONCE = 32
@@ -27,15 +41,21 @@ _SLICES_AT_ONCE = 32
 
 @parameters
 class DensitometryFeatures(Extractor):
-    """The density of the lung, and the usual measures of emphysema, over all voxels of a region.
+    """The density of the lung, its aeration and emphysema, over all voxels of a region.
 
-    `mean_hu` is the mean density, `laa950` the share of voxels below -950 HU (the low-attenuation
-    area), and `p15_hu` the density below which 15% of them lie.
+    - `mean_hu` is the mean density.
+    - `laa950` is the share below -950 HU (the low-attenuation area). Any threshold may be named,
+      as in `laa910` and `laa856`.
+    - `p15_hu` is the density below which 15% lie. Any whole percentile may be named.
+    - `haa` is the share from -600 to -250 HU (the high-attenuation area).
+    - `bullous_share` lies below -950 HU, `aerated_share` from there to -500,
+      `poorly_aerated_share` to -100, and `non_aerated_share` is the rest.
+    - `mass_g` is the volume times the density, with air as 0 and water as 1 g/mL.
 
-    A sharp kernel adds noise, which widens the histogram and can multiply `laa950`. So
-    `laa950_normalised` and `p15_hu_normalised` are measured after a Gaussian that is wider than
-    any kernel's own blur. Compare them across kernels, but not with published limits: smoothing
-    also hides the smallest holes. No measure here is corrected for the depth of the breath.
+    With `_normalised` after its name, a measure other than the mass is taken after a Gaussian that
+    is wider than any kernel's own blur. That removes the noise with which a sharp kernel multiplies
+    `laa950`. **It also removes most emphysema whose holes are smaller than about 5 mm**, so it is
+    no measure of mild disease. No measure here is corrected for the depth of the breath.
 
     It needs measured HU and a pixel spacing. Grey pictures and estimated HU are refused.
 
@@ -44,7 +64,7 @@ class DensitometryFeatures(Extractor):
     region : str or None
         The mask to measure, such as "lung" or "left_lung".
     features : sequence of str, optional
-        Some of the five names above. By default all.
+        Names as above. By default `mean_hu`, `laa950`, `p15_hu`, and the last two normalised.
     smoothing_mm : float
         The Gaussian's standard deviation, along every axis.
 
@@ -72,10 +92,17 @@ class DensitometryFeatures(Extractor):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        self._check_each("features", one_of(*NAMES))
+        names = self._names()
+        are_known = all(isinstance(name, str) and _NAME.fullmatch(name) for name in names)
+        if not (are_known and len(set(names)) == len(names) > 0):
+            raise ValueError(
+                "The 'features' parameter of DensitometryFeatures must list different measures,"
+                " such as 'mean_hu', 'laa950', 'p15_hu', 'haa', 'aerated_share', 'mass_g' or"
+                f" 'laa950_normalised'. Got {self.features!r} instead."
+            )
 
     def _names(self) -> Sequence[str]:
-        return self.features or NAMES
+        return DEFAULT_NAMES if self.features is None else self.features
 
     def _for_response(self, name: str) -> None:
         """A response map has no HU."""
@@ -85,8 +112,13 @@ class DensitometryFeatures(Extractor):
         check_measurable(image)
 
     def _measure(self, region: Region) -> list[float]:
-        numbers = densitometry(region, self.smoothing_mm)
-        return [numbers[NAMES.index(name)] for name in self._names()]
+        names = self._names()
+        plain = [name for name in names if name != "mass_g" and not name.endswith("_normalised")]
+        numbers = densities(region.voxels, ["mean_hu", *plain])
+        numbers |= normalised(region, names, self.smoothing_mm)
+        if "mass_g" in names:
+            numbers["mass_g"] = mass_g(region.area * voxel_ml(region.image), numbers["mean_hu"])
+        return [numbers[name] for name in names]
 
 
 def check_measurable(image: LoadedImage) -> None:
@@ -100,29 +132,57 @@ def check_measurable(image: LoadedImage) -> None:
         image.required_spacing()
 
 
-def densitometry(region: Region, smoothing_mm: float = SMOOTHING_MM) -> list[float]:
-    """Return the numbers in `NAMES` for a region that is not empty."""
-    plain, smooth = np.empty((2, region.area), np.float32)
-    start = 0
-    for as_given, smoothed in _values(region, smoothing_mm):
-        stop = start + len(as_given)
-        plain[start:stop], smooth[start:stop] = as_given, smoothed
-        start = stop
-    return [plain.mean(dtype=np.float64), *_emphysema(plain), *_emphysema(smooth)]
+def densities(values: np.ndarray, names: Sequence[str]) -> dict[str, float]:
+    """Return the named measures of some voxels' HU, of which there is at least one."""
+
+    @cache
+    def n_below(limit: float) -> int:
+        if math.isinf(limit):
+            return len(values) if limit > 0 else 0
+        return int(np.count_nonzero(values < limit))
+
+    def measure(name: str) -> float:
+        if name == "mean_hu":
+            return values.mean(dtype=np.float64)
+        if name == "haa":
+            return (np.count_nonzero(values <= _HAA_HU[1]) - n_below(_HAA_HU[0])) / len(values)
+        if name.startswith("laa"):
+            return n_below(-int(name.removeprefix("laa"))) / len(values)
+        if name.endswith("_share"):
+            low, high = AERATION[name.removesuffix("_share")]
+            return (n_below(high) - n_below(low)) / len(values)
+        return percentile(values, int(name.removeprefix("p").removesuffix("_hu")))
+
+    return {name: float(measure(name)) for name in dict.fromkeys(names)}
 
 
-def _emphysema(values: np.ndarray) -> tuple[float, float]:
-    share = np.count_nonzero(values < -950) / len(values)
-    # Selecting one value is vectorised, and numpy.percentile's selection of two is not.
-    index, fraction = divmod(15 * (len(values) - 1), 100)
-    values.partition(index)
-    below = float(values[index])
-    above = float(values[index + 1 :].min()) if fraction else below
-    return share, below + (above - below) * fraction / 100
+def normalised(
+    region: Region, names: Sequence[str], smoothing_mm: float = SMOOTHING_MM
+) -> dict[str, float]:
+    """Return those of the named measures that are taken after smoothing."""
+    wanted = [name.removesuffix("_normalised") for name in names if name.endswith("_normalised")]
+    if not wanted:
+        return {}
+    smooth = np.concatenate(list(_smoothed(region, smoothing_mm)))
+    return {f"{name}_normalised": value for name, value in densities(smooth, wanted).items()}
 
 
-def _values(region: Region, smoothing_mm: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the region's plain and smoothed values, a slab at a time to spare memory."""
+def mass_g(volume_ml: float, mean_hu: float) -> float:
+    """Return the mass of a mixture of air and water."""
+    return volume_ml * (mean_hu - AIR) / -AIR
+
+
+def percentile(values: np.ndarray, percent: int) -> float:
+    """Return what `numpy.percentile` does, whose selection of two values is not vectorised."""
+    index, fraction = divmod(percent * (len(values) - 1), 100)
+    parted = np.partition(values, index)
+    below = float(parted[index])
+    above = float(parted[index + 1 :].min()) if fraction else below
+    return below + (above - below) * fraction / 100
+
+
+def _smoothed(region: Region, smoothing_mm: float) -> Iterator[np.ndarray]:
+    """Yield the region's smoothed values, a slab at a time to spare memory."""
     image = region.image
     assert image.spacing is not None
     spacing = np.array(image.spacing)
@@ -133,15 +193,14 @@ def _values(region: Region, smoothing_mm: float) -> Iterator[tuple[np.ndarray, n
     first, *others = region.box
     step = _SLICES_AT_ONCE if image.ndim == 3 else len(region.mask)
 
-    def slab(number: int) -> tuple[np.ndarray, np.ndarray]:
+    def slab(number: int) -> np.ndarray:
         start = number * step
         mask = region.mask[start : start + step]
         box = slice(first.start + start, first.start + start + len(mask)), *others
         read = grow_box(box, radii, image.shape)
         pixels, inner = image.crop(read).astype(np.float32, order="C"), box_within(box, read)
-        plain = pixels[inner][mask]
         pixels[pixels < _PADDING_HU] = AIR
-        return plain, _gaussian(pixels, sigmas, radii)[inner][mask]
+        return _gaussian(pixels, sigmas, radii)[inner][mask]
 
     # A volume is decoded here, once, and not by each thread.
     image.crop((slice(first.start, first.start + 1), *others))
