@@ -2,60 +2,21 @@
 
 from __future__ import annotations
 
-import shutil
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
-
-import pandas as pd
 
 from featurelung.cli.inputs import read_inputs
+from featurelung.cli.messages import say
 from featurelung.cli.output import results
 from featurelung.cli.run import Run
-from featurelung.cli.screening import NOUNS, recognise, refuse_others
-from featurelung.cli.tables import beside
-from featurelung.cli.worklist import NO_LUNG, OK, Worklist
-from featurelung.datasets.masks import write_loaded
-from featurelung.evaluation.report.overlay import sheet, thumbnail
-from featurelung.evaluation.report.templates import jpeg_address
-from featurelung.execution.cache import Memory
-from featurelung.image.loaded import LoadedImage
-from featurelung.image.mask_names import scan_stems
-from featurelung.image.record import LungImage
-from featurelung.image.sources import Source
-from featurelung.io.errors import ImageError
-from featurelung.io.pictures import write_png
 from featurelung.io.tables import write_table
+from featurelung.lungs import folder
+from featurelung.lungs.label_map import itk_snap_labels
 from featurelung.lungs.page import render_scans
-from featurelung.lungs.table import COLUMNS, lung_row
-from featurelung.segmentation.deeplab import DeepLabSegmenter
-from featurelung.segmentation.sides import LungSides
-from featurelung.segmentation.unet import UNetSegmenter
+from featurelung.lungs.table import TABLES, plan_tasks, run_tasks, tables_of
 
-_FOLDERS = ("masks", "overlays")
-_CT_REGIONS = ("lung", "lesion", "consolidation", "tumour")
-_THUMBNAIL_SIDE = 256
-
-
-class _Named(NamedTuple):
-    """An image, and the name that its files start with."""
-
-    image: LungImage
-    stem: str
-
-    @property
-    def source(self) -> Source:
-        return self.image.source
-
-    def load(self) -> tuple[LoadedImage, str]:
-        return self.image.load(), self.stem
-
-
-class _Measured(NamedTuple):
-    numbers: dict[str, Any]
-    reason: str | None
-    thumbnail: str
+_CORRECTIONS = "corrections.csv"
+_RESULTS = (*folder.FOLDERS, *(f"{name}.csv" for name in TABLES), _CORRECTIONS, "scans.html")
 
 
 def segment(
@@ -66,66 +27,29 @@ def segment(
     modality: str | None,
     cache: Path | None,
     overwrite: bool,
+    laa: list[int] | None = None,
+    dicom_ids: bool = False,
 ) -> None:
-    """Write masks/, overlays/, scans.csv and scans.html."""
+    """Write the masks, the tables and the pictures."""
     with (
-        results(out, [*_FOLDERS, "scans.csv", "scans.html"], overwrite, run.inputs) as draft,
-        TemporaryDirectory(prefix="featurelung-", ignore_cleanup_errors=True) as temporary,
+        results(out, _RESULTS, overwrite, run.inputs) as draft,
+        folder.unfinished(out) as waiting,
     ):
-        # Workers may write on after a failure, so they are kept out of the user's folder.
-        scratch = Path(temporary)
-        work = read_inputs(run, inputs, "scan", skip=[out / name for name in _FOLDERS])
-        modalities = _attach_segmenters(work, modality, cache or False)
-        for name in _FOLDERS:
-            (scratch / name).mkdir()
-        rows = work.rows(OK)
-        stems = scan_stems([image.source for image in work.at(rows)])
-        named = list(map(_Named, work.at(rows), stems))
-        outcomes = work.each(partial(_process, scratch, format), named, "Segmenting")
-        measured, names = {}, {}
-        for row, stem, found in zip(rows, stems, outcomes, strict=True):
-            if isinstance(found, ImageError):
-                work.fail([row], found)
-            else:
-                work.mark([row], OK if found.numbers["lung_pixels"] else NO_LUNG, found.reason)
-                measured[row], names[row] = found, stem
-        work.require_usable()
-        for name in _FOLDERS:
-            shutil.move(scratch / name, draft / name)
-
-        table = pd.DataFrame([measured[row].numbers for row in names], list(names), list(COLUMNS))
-        table = table.reindex(work.cells.index).astype(COLUMNS)
-        table.insert(0, "status", work.outcomes["status"])
-        table.insert(0, "scan", [image.scan for image in work.images])
-        table.insert(0, "name", pd.Series(names, dtype=object))
-        table = table.assign(modality=modalities, reason=work.outcomes["reason"])
-        write_table(beside(work.cells, table), draft / "scans.csv")
-        page = render_scans(table, {row: measured[row].thumbnail for row in names})
+        own_folders = [out / name for name in (*folder.FOLDERS, folder.UNFINISHED)]
+        work = read_inputs(run, inputs, "scan", skip=own_folders)
+        tasks = plan_tasks(work, None, modality, laa or (), cache or False)
+        written = run_tasks(work, tasks, partial(folder.write_scan, waiting, format))
+        if n_resumed := sum(scan.is_resumed for scan in written.values()):
+            say(f"Took {n_resumed} of {len(written)} results from a run that was stopped.")
+        folder.gather(list(written.values()), draft)
+        measured = {row: scan.measured for row, scan in written.items()}
+        tables = tables_of(work, tasks, measured, dicom_ids)
+        for name, table in tables.items():
+            write_table(table, draft / f"{name}.csv")
+        label_maps = {row: scan.label_map for row, scan in written.items() if scan.label_map}
+        if label_maps:
+            (draft / "labels" / "itk-snap.txt").write_text(itk_snap_labels(), encoding="utf-8")
+            write_table(folder.corrections(work, label_maps), draft / _CORRECTIONS)
+        pictures = {row: scan.thumbnail for row, scan in written.items()}
+        page = render_scans(tables["scans"], measured, pictures)
         (draft / "scans.html").write_text(page, encoding="utf-8", errors="replace")
-
-
-def _attach_segmenters(work: Worklist, modality: str | None, cache: Memory) -> pd.Series:
-    """Give each image the segmenter of the asked modality, or else of its own; return which."""
-    kinds = recognise(work)
-    refuse_others(work, kinds, *([modality] if modality else NOUNS))
-    used = {row: modality or ("xray" if kinds[row] == "xray" else "ct") for row in work.rows(OK)}
-    segmenters = {
-        "ct": DeepLabSegmenter(regions=_CT_REGIONS, memory=cache),
-        "xray": UNetSegmenter(memory=cache),
-    }
-    for name, segmenter in segmenters.items():
-        if rows := [row for row in used if used[row] == name]:
-            segmented = LungSides(memory=cache).transform(segmenter.transform(work.at(rows)))
-            for row, image in zip(rows, segmented, strict=True):
-                work.images[row] = image
-    return pd.Series(used, dtype=object)
-
-
-def _process(folder: Path, format: str | None, named: tuple[LoadedImage, str]) -> _Measured:
-    """Do all that needs the pixels or the masks, so that they are read and found once."""
-    image, stem = named
-    (numbers, reason), views = lung_row(image), sheet(image)
-    small = jpeg_address(thumbnail(image, _THUMBNAIL_SIDE))
-    write_loaded(image, folder / "masks", stem, format)
-    write_png(folder / "overlays" / f"{stem}.png", views)
-    return _Measured(numbers, reason, small)

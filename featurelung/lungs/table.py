@@ -1,86 +1,152 @@
-"""A scan's row in the table of `featurelung segment`: its numbers, and why to doubt them."""
+"""The tables of lung measures for many inputs, of which a bad one costs only its own row."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Self, TypeVar
 
-import numpy as np
+import pandas as pd
 
-from featurelung.features.intensity.densitometry import NAMES, check_measurable, densitometry
-from featurelung.features.shape.volume import voxel_ml
-from featurelung.image.loaded import LoadedImage
-from featurelung.image.region import Region
+from featurelung.cli.screening import NOUNS, recognise, refuse_others
+from featurelung.cli.tables import beside
+from featurelung.cli.worklist import NO_LUNG, OK, Worklist
+from featurelung.execution.cache import Memory
+from featurelung.image.mask_names import scan_stems
+from featurelung.image.record import LungImage
+from featurelung.image.sources import Source
 from featurelung.io.errors import ImageError
+from featurelung.lungs.regions import segmented
+from featurelung.lungs.rows import Measured, finding_table, measure, region_table, scan_table
+from featurelung.segmentation.cleanup import ERASED
+from featurelung.segmentation.deeplab import DeepLabSegmenter
+from featurelung.segmentation.unet import UNetSegmenter
 
-_REGIONS = ("lung", "left_lung", "right_lung", "lesion", "consolidation", "tumour")
-_DENSITIES = ["mean_lung_hu" if name == "mean_hu" else name for name in NAMES]
-COLUMNS: dict[str, Any] = {
-    **dict.fromkeys(("n_slices", "lung_pixels"), "Int64"),
-    **{f"{region}_volume_ml": float for region in _REGIONS},
-    **dict.fromkeys(("lesion_share", *_DENSITIES), float),
-    **dict.fromkeys(("kernel", "slice_thickness_mm", "doubts"), object),
-}
+TABLES = ("scans", "regions", "findings")
 
-_USUAL_VOLUME_ML = (1500, 9000)
-_USUAL_MEAN_HU = (-960, -500)
-_LEAST_SIDE_SHARE = 0.25
-_WIDEST_GAP_MM = 10
-# An end slice with this share of the widest slice's lung is no apex or base.
-_CUT_OFF_SHARE = 0.15
+_Result = TypeVar("_Result")
 
 
-def lung_row(image: LoadedImage) -> tuple[dict[str, Any], str | None]:
-    """Return the `COLUMNS` of a segmented scan or picture, and why a scan lacks some numbers.
+@dataclass(frozen=True)
+class Task:
+    """One input, and how to measure it. Its files start with `name`."""
 
-    What is unknown is `None`. "doubts" says what a reader should check.
-    """
-    counts = {region: int(np.count_nonzero(mask)) for region, mask in image.masks.items()}
-    row: dict[str, Any] = dict.fromkeys(COLUMNS)
-    row |= {name: image.metadata.get(name) for name in ("kernel", "slice_thickness_mm")}
-    row |= {"n_slices": 1 if image.ndim == 2 else image.shape[0], "lung_pixels": counts["lung"]}
-    if not counts["lung"]:
-        return row, None
-    if "lesion" in counts:
-        row["lesion_share"] = counts["lesion"] / counts["lung"]
-    withheld = []
-    try:
-        size = voxel_ml(image)
-        row |= {f"{r}_volume_ml": round(counts[r] * size, 3) for r in _REGIONS if r in counts}
-    except ImageError as error:
-        withheld.append(f"no volume: it {_cause(error)}")
-    try:
-        check_measurable(image)
-        for name, value in zip(_DENSITIES, densitometry(Region(image, "lung")), strict=True):
-            row[name] = round(value, 2 if "_hu" in name else 6)
-    except ImageError as error:
-        withheld.append(f"no density: it {_cause(error)}")
-    row["doubts"] = "; ".join(_doubts(image, row, counts)) or None
-    return row, "; ".join(withheld) if withheld and row["n_slices"] > 1 else None
+    record: LungImage
+    name: str
+    modality: str
+    segmenter: Any
+    thresholds: tuple[int, ...]
+
+    @property
+    def source(self) -> Source:
+        """Where the pixels come from."""
+        return self.record.source
+
+    def load(self) -> Self:
+        """Leave the reading to the worker, which may not need it."""
+        return self
 
 
-def _cause(error: ImageError) -> str:
-    """Return an error's first sentence; the rest is advice for Python."""
-    return error.cause.partition(". ")[0]
+def plan_tasks(
+    work: Worklist,
+    segmenter: Any,
+    modality: str | None,
+    thresholds: Sequence[float],
+    memory: Memory,
+) -> dict[int, Task]:
+    """Set aside the images of another kind, and give each of the rest its segmenter."""
+    if not all(isinstance(t, Real) and -1100 < float(t) < 0 and t % 1 == 0 for t in thresholds):
+        raise ValueError(
+            f"A threshold for LAA is a whole number of HU below 0, such as -960. Got {thresholds}."
+        )
+    kinds = recognise(work)
+    refuse_others(work, kinds, *([modality] if modality else NOUNS))
+    regions = ("lung", "lesion", "consolidation", "tumour", ERASED)
+    shipped = {
+        "ct": DeepLabSegmenter(regions=regions, memory=memory),
+        "xray": UNetSegmenter(memory=memory),
+    }
+    rows, tasks = work.rows(OK), {}
+    for row, name in zip(rows, scan_stems([image.source for image in work.at(rows)]), strict=True):
+        kind = modality or ("xray" if kinds[row] == "xray" else "ct")
+        chosen = shipped[kind] if segmenter is None else segmenter
+        tasks[row] = Task(work.images[row], name, kind, chosen, tuple(map(int, thresholds)))
+    return tasks
 
 
-def _doubts(image: LoadedImage, row: dict[str, Any], counts: dict[str, int]) -> Iterator[str]:
-    for side in ("left", "right"):
-        share = counts[f"{side}_lung"] / counts["lung"]
-        if share < _LEAST_SIDE_SHARE:
-            yield f"the {side} side holds {share:.0%} of the lung"
-    if row["n_slices"] == 1:
-        return
-    areas = [np.count_nonzero(plane) for plane in image.mask("lung")]
-    for end, area in (("base", areas[0]), ("apex", areas[-1])):
-        if area > _CUT_OFF_SHARE * max(areas):
-            yield f"the scan cuts off the lung's {end}"
-    if not all(np.trim_zeros(areas)):
-        yield "slices without lung lie between others"
-    volume, density = row["lung_volume_ml"], row["mean_lung_hu"]
-    if volume is not None and not _USUAL_VOLUME_ML[0] <= volume <= _USUAL_VOLUME_ML[1]:
-        yield f"a lung volume of {volume:.0f} mL is unusual for an adult"
-    if density is not None and not _USUAL_MEAN_HU[0] <= density <= _USUAL_MEAN_HU[1]:
-        yield f"a mean of {density:.0f} HU is unusual for lung"
-    if image.spacing and image.spacing[0] > _WIDEST_GAP_MM:
-        yield f"slices are {image.spacing[0]:.0f} mm apart, so volumes are rough"
+def run_tasks(
+    work: Worklist, tasks: Mapping[int, Task], function: Callable[[Task], _Result]
+) -> dict[int, _Result]:
+    """Return the results by row, and mark the rows that fail."""
+    results = {}
+    outcomes = work.each(function, list(tasks.values()), "Segmenting")
+    for row, outcome in zip(tasks, outcomes, strict=True):
+        if isinstance(outcome, ImageError):
+            work.fail([row], outcome)
+        else:
+            results[row] = outcome
+    work.require_usable()
+    return results
+
+
+def tables_of(
+    work: Worklist, tasks: Mapping[int, Task], measured: Mapping[int, Measured], dicom_ids: bool
+) -> dict[str, pd.DataFrame]:
+    """Return the three tables, by their names. Each row starts with its manifest's cells."""
+    for row, found in measured.items():
+        work.mark([row], OK if found.scan["lung_pixels"] else NO_LUNG, found.reason)
+    thresholds = next((task.thresholds for task in tasks.values()), ())
+    modalities = pd.Series({row: task.modality for row, task in tasks.items()}, dtype=object)
+    names = pd.DataFrame(
+        {"name": None, "scan": [image.scan for image in work.images]}, dtype=object
+    )
+    names["name"] = pd.Series({row: tasks[row].name for row in measured}, dtype=object)
+    if dicom_ids:
+        names = names.join(_facts(work, measured, _dicom_ids, ["dicom_patient_id", "study_date"]))
+    numbers = scan_table(measured, set(modalities), thresholds).reindex(names.index)
+    if "ct" in set(modalities):
+        facts = _facts(
+            work, measured, lambda image: image.metadata, ["kernel", "slice_thickness_mm"]
+        )
+        for name in facts:
+            numbers.insert(numbers.columns.get_loc("own_masks"), name, facts[name])
+    scans = pd.concat([names, work.outcomes["status"], numbers], axis=1)
+    scans = scans.assign(modality=modalities, reason=work.outcomes["reason"])
+    tables = {"scans": beside(work.cells, scans)}
+    # The paths of masks would only widen the long tables.
+    cells = work.cells.loc[:, ~work.cells.columns.astype(str).str.endswith(("_mask", "_label"))]
+    for name, table in (
+        ("regions", region_table(measured, thresholds)),
+        ("findings", finding_table(measured)),
+    ):
+        parts = cells.loc[table.index], names.drop(columns="scan").loc[table.index], table
+        tables[name] = beside(*(part.reset_index(drop=True) for part in parts))
+    return tables
+
+
+def measure_task(task: Task) -> Measured:
+    """Segment and measure one input."""
+    return measure(segmented(task.record, task.segmenter), task.modality, task.thresholds)
+
+
+def _facts(
+    work: Worklist, rows: Any, read: Callable[[LungImage], Mapping[str, Any]], names: list[str]
+) -> pd.DataFrame:
+    facts = [dict(read(image)) for image in work.at(rows)]
+    return pd.DataFrame(facts, list(rows), names, dtype=object)
+
+
+def _dicom_ids(image: LungImage) -> dict[str, Any]:
+    source = image.source
+    if source.header.dicom is None:
+        return {}
+    import pydicom
+
+    path = source.series.paths[0] if hasattr(source, "series") else source.path
+    date = pydicom.dcmread(path, force=True, specific_tags=["StudyDate"]).get("StudyDate") or ""
+    return {
+        "dicom_patient_id": source.header.patient,
+        "study_date": re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", date) or None,
+    }

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
-from featurelung.image.calibration import CalibratedSlice
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.segmenter import Segmenter
+from featurelung.segmentation.density import hounsfield_of
 from featurelung.segmentation.parts import Patches
 
-CLEANED_REGIONS = ("lung", "lesion", "consolidation", "tumour")
+# On request, a network's segmenter also attaches what the clean-up took from its lung.
+ERASED = "erased_lung"
+CLEANED_REGIONS = ("lung", "lesion", "consolidation", "tumour", ERASED)
 
 # Gas has no vessels or septa. Most of a pocket lies below this, and little of a healthy lung.
 _GAS_HU = -940
@@ -34,8 +35,7 @@ class LungSegmenter(Segmenter):
         if self._modality != "ct":
             return masks
         if "lung" in masks:
-            view = scan.slice if scan.units == "hu" else partial(CalibratedSlice, scan)
-            clean_lung(masks["lung"], lambda level: view(level).pixels)
+            clean_lung(masks["lung"], hounsfield_of(scan), masks.get(ERASED))
             _keep_within(masks, "lung", ("lesion", "consolidation", "tumour"))
         if "lesion" in masks:
             clean_finding(masks["lesion"], masks.get("lung"), scan.spacing)
@@ -45,11 +45,14 @@ class LungSegmenter(Segmenter):
         return masks
 
 
-def clean_lung(lung: np.ndarray, hounsfield: Callable[[int], np.ndarray]) -> None:
+def clean_lung(
+    lung: np.ndarray, hounsfield: Callable[[int], np.ndarray], erased: np.ndarray | None = None
+) -> None:
     """Erase specks, and the pockets of gas under or over the lungs.
 
     Each part is judged against one that is surely lung, so their number does not matter.
-    `hounsfield` gives the slice at a level; levels rise towards the head.
+    `hounsfield` gives the slice at a level; levels rise towards the head. What goes is marked
+    in `erased`.
     """
     patches = Patches(lung)
     if not len(patches.level):
@@ -73,7 +76,7 @@ def clean_lung(lung: np.ndarray, hounsfield: Callable[[int], np.ndarray]) -> Non
     is_speck = volume < _SPECK_SHARE * volume[surest]
     is_gas = (np.bincount(part, gas) > 0.5 * volume) & (top < middle)
     is_astray = (volume < 0.1 * volume[surest]) & ((centre < base) | (bottom > top[surest]))
-    patches.erase((is_speck | is_gas | is_astray)[part])
+    patches.erase((is_speck | is_gas | is_astray)[part], erased)
 
 
 def clean_finding(

@@ -15,7 +15,7 @@ from featurelung.segmentation.morphology import components, select
 Logits = dict[str, np.ndarray]
 
 # These fitted the consolidation masks of the SIRM training patients best.
-_CONSOLIDATION_EDGE_HU, _CONSOLIDATION_CORE_HU = -460, -330
+CONSOLIDATION_EDGE_HU, CONSOLIDATION_CORE_HU = -460, -330
 _SMOOTHING_SHARE = 0.012
 
 
@@ -70,8 +70,8 @@ def dense_lesion(logits: Logits, pixels: np.ndarray) -> np.ndarray:
         for layer in (inside * resize(pixels, inside.shape), inside)
     )
     low, high = CT_WINDOW
-    excess = low + (high - low) * total / np.maximum(weight, 1e-6) - _CONSOLIDATION_EDGE_HU
-    core = _CONSOLIDATION_CORE_HU - _CONSOLIDATION_EDGE_HU
+    excess = low + (high - low) * total / np.maximum(weight, 1e-6) - CONSOLIDATION_EDGE_HU
+    core = CONSOLIDATION_CORE_HU - CONSOLIDATION_EDGE_HU
     dense = without_doubtful(np.where(lesion > 0, excess, -core), core)
     # In tens of HU, the map is about as steep as the network's.
     return np.minimum(lesion, dense / 10)

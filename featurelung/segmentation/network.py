@@ -21,7 +21,7 @@ from featurelung.networks import runtime
 from featurelung.networks.augmentation import Example
 from featurelung.networks.framing import SIDE_MULTIPLE, VIEWS
 from featurelung.networks.learner import Learner
-from featurelung.segmentation.cleanup import CLEANED_REGIONS, LungSegmenter
+from featurelung.segmentation.cleanup import CLEANED_REGIONS, ERASED, LungSegmenter
 from featurelung.segmentation.logits import Logits, dense_lesion, tidied
 from featurelung.segmentation.thin_slices import segment_sparsely
 
@@ -169,7 +169,8 @@ class NetworkSegmenter(TrainableSegmenter):
         known = self._regions_of(model)
         if "lesion" in known and "consolidation" not in known:
             known = [*known, "consolidation"]
-        if not self.epochs and not set(self.regions) <= set(known):
+        derived = {ERASED} if "lung" in self.regions else set()
+        if not self.epochs and not set(self.regions) <= {*known, *derived}:
             raise ValueError(
                 f"These weights find {known}, not {list(self.regions)}. Change regions, or train."
             )
@@ -233,6 +234,7 @@ class NetworkSegmenter(TrainableSegmenter):
             )
         if "consolidation" in self.regions and "consolidation" not in logits:
             logits["consolidation"] = dense_lesion(logits, view.pixels)
+        logits[ERASED] = np.zeros(1)
         return {region: view.restore(logits[region]) for region in self.regions}
 
     def _logits(self, pixels: np.ndarray) -> Logits:

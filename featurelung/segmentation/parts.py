@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -63,11 +63,26 @@ class Patches:
         """Return how many of each patch's pixels are among those chosen for its slice."""
         return self._tally(lambda plane: chosen(plane.level)[self.box].view(np.uint8))
 
-    def erase(self, is_dropped: np.ndarray) -> None:
-        """Clear some patches in the mask itself. The table no longer describes it after that."""
+    def pixels(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the rows and columns of each patch in turn, as indices into its whole slice."""
+        top, left = (span.start for span in self.box)
+        for plane in self._planes:
+            rows, columns = np.divmod(np.flatnonzero(plane.labels > 0), plane.labels.shape[1])
+            order = np.argsort(plane.labels[rows, columns], kind="stable")
+            for chosen in np.split(order, np.cumsum(self.area[plane.patches])[:-1]):
+                yield rows[chosen] + top, columns[chosen] + left
+
+    def erase(self, is_dropped: np.ndarray, record: np.ndarray | None = None) -> None:
+        """Clear some patches in the mask itself, and mark them in a record.
+
+        The table no longer describes the mask after that.
+        """
         for level, labels, patches in self._planes:
             if not (is_kept := ~is_dropped[patches]).all():
-                self.mask[level][self.box] = np.append(False, is_kept)[labels.astype(int)]
+                kept = np.append(False, is_kept)[labels.astype(int)]
+                if record is not None:
+                    record[level][self.box] |= self.mask[level][self.box] ^ kept
+                self.mask[level][self.box] = kept
 
     def _tally(self, chosen: Callable[[_Plane], np.ndarray | None]) -> np.ndarray:
         def in_plane(index: int) -> np.ndarray:

@@ -44,13 +44,18 @@ class LungSides(Segmenter):
     _works_in_3d = True
 
     def _segment(self, image: LoadedImage) -> Masks:
-        lung = image.mask("lung").reshape(-1, *image.shape[-2:])
-        widest = int(np.argmax([np.count_nonzero(plane) for plane in lung]))
-        picture = image if image.ndim == 2 else image.slice(widest)
-        pixels = picture.pixels.clip(-1000, 200) if image.units == "hu" else picture.pixels
-        width_mm = image.spacing[-1] if image.spacing and image.units == "hu" else None
-        left = left_of(lung, body_midline(pixels, width_mm)).reshape(image.shape)
+        left = left_lung(image, image.mask("lung"))
         return {"left_lung": left, "right_lung": image.mask("lung") ^ left}
+
+
+def left_lung(image: LoadedImage, lung: np.ndarray) -> np.ndarray:
+    """Return the part of an image's lung mask that is the left lung."""
+    lung = lung.reshape(-1, *image.shape[-2:])
+    widest = int(np.argmax([np.count_nonzero(plane) for plane in lung]))
+    picture = image if image.ndim == 2 else image.slice(widest)
+    pixels = picture.pixels.clip(-1000, 200) if image.units == "hu" else picture.pixels
+    width_mm = image.spacing[-1] if image.spacing and image.units == "hu" else None
+    return left_of(lung, body_midline(pixels, width_mm)).reshape(image.shape)
 
 
 def body_midline(pixels: np.ndarray, pixel_width_mm: float | None) -> float:

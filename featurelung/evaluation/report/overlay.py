@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from itertools import cycle
+from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from featurelung.features.intensity.densitometry import AERATION
 from featurelung.image.arrays import boundary, resize, resize_mask, spread_evenly, to_unit_range
 from featurelung.image.hounsfield import LUNG_WINDOW
 from featurelung.image.loaded import LoadedImage, Masks
@@ -26,7 +28,10 @@ COLOURS: dict[str, Colour] = {
 }
 _OTHER_COLOURS: tuple[Colour, ...] = ((235, 70, 30), (170, 130, 255), (140, 230, 230))
 _LUNGS = ("lung", "right_lung", "left_lung")
-_TILE, _COLUMNS, _N_AXIAL = 384, 4, 6
+# The classes of `AERATION`, from air to tissue.
+_DENSITY_COLOURS = np.array([(40, 70, 220), (120, 200, 235), (255, 190, 60), (215, 40, 40)], "u1")
+_SOFT_TISSUE_WINDOW = (-160, 240)
+_TILE, _COLUMNS, _N_AXIAL = 384, 5, 6
 _TEXT, _MARGIN = 16, 6
 
 
@@ -47,15 +52,20 @@ def sheet(image: LoadedImage) -> np.ndarray:
     """Return RGB bytes of an image with L, R and a legend.
 
     A scan gets a coronal section, a projection in which no mask can hide, and numbered slices.
-    These are spread over the lungs, and include the one with the most of each finding.
+    These are spread over the lungs, and include the one with the most of each finding. In
+    measured HU, the classes of density follow, and a mass is shown in the soft-tissue window.
     """
     if _is_one_picture(image):
         views = thumbnail(image, 512)
-    else:
-        shown = _slices_to_show(image)
-        tiles = [_section(image, shown), _projection(image, _TILE)]
-        views = _tiled(tiles + [_axial(image, index, _TILE) for index in shown[::-1]])
-    return np.vstack([views, _legend(_colours(image.masks), views.shape[1])])
+        return np.vstack([views, _legend(_colours(image.masks), {}, views.shape[1])])
+    shown, classes = _slices_to_show(image), {}
+    tiles = [_section(image, shown), _projection(image, _TILE)]
+    tiles += [_axial(image, index, _TILE) for index in shown[::-1]]
+    if image.units == "hu" and not image.is_estimated and "lung" in image.masks:
+        tiles += _density_views(image)
+        classes = dict(zip(AERATION, map(tuple, _DENSITY_COLOURS.tolist()), strict=True))
+    views = _tiled(tiles)
+    return np.vstack([views, _legend(_colours(image.masks), classes, views.shape[1])])
 
 
 def thumbnail(image: LoadedImage, longer_side: int) -> np.ndarray:
@@ -84,8 +94,8 @@ def _axial(scan: LoadedImage, index: int, longer_side: int) -> np.ndarray:
     return _labelled(overlay(scan.slice(index), longer_side), f"slice {index}")
 
 
-def _section(scan: LoadedImage, marked: list[int]) -> np.ndarray:
-    """Cut through the tumour, or else the middle of the masks, and mark the slices shown."""
+def _coronal_cut(scan: LoadedImage) -> tuple[np.ndarray, Masks]:
+    """Return the pixels and masks of a cut through the tumour, or else the middle of the masks."""
     n_slices, height, width = scan.shape
     areas = {name: by_row.sum(axis=0) for name, by_row in _row_areas(scan).items()}
     row = height // 2
@@ -94,8 +104,27 @@ def _section(scan: LoadedImage, marked: list[int]) -> np.ndarray:
     elif np.any(total := sum(areas.values())):
         row = round(np.average(np.arange(height), weights=total))
     pixels = scan.crop(np.s_[0:n_slices, row : row + 1, 0:width])[:, 0]
-    masks = {name: mask[:, row] for name, mask in scan.masks.items()}
-    picture = _coronal(scan, pixels, masks, scan.units, _TILE)
+    return pixels, {name: mask[:, row] for name, mask in scan.masks.items()}
+
+
+def _density_views(scan: LoadedImage) -> list[np.ndarray]:
+    """Return the coronal map of density, and the largest mass or else the widest slice's map."""
+    pixels, masks = _coronal_cut(scan)
+    coronal = _coronal(scan, pixels, {"lung": masks["lung"]}, "classes", _TILE)
+    areas = _areas(scan)
+    mass = next((name for name in ("tumour", "consolidation") if np.any(areas.get(name, 0))), None)
+    index = int(areas[mass or "lung"].argmax())
+    plane = scan.slice(index)
+    height, width = np.multiply(plane.shape, plane.spacing or 1)
+    masks = {name: plane.masks[name] for name in plane.masks if (name in _LUNGS) != bool(mass)}
+    axial = _draw(plane.pixels, masks, "tissue" if mass else "classes", height / width, _TILE)
+    title = f"slice {index}, {'soft tissue' if mass else 'density'}"
+    return [_labelled(coronal, "coronal, density"), _labelled(axial, title)]
+
+
+def _section(scan: LoadedImage, marked: list[int]) -> np.ndarray:
+    """Return the coronal cut, with a mark for each slice that is shown."""
+    picture = _coronal(scan, *_coronal_cut(scan), scan.units, _TILE)
     levels = _levels(scan, len(picture))
 
     def mark(pen: ImageDraw.ImageDraw) -> None:
@@ -109,7 +138,7 @@ def _section(scan: LoadedImage, marked: list[int]) -> np.ndarray:
 
 
 def _coronal(
-    scan: LoadedImage, pixels: np.ndarray, masks: Masks, units: str, longer_side: int
+    scan: LoadedImage, pixels: np.ndarray, masks: Masks, view: str, longer_side: int
 ) -> np.ndarray:
     """Draw (slice, column) arrays with the head at the top, in true proportions if known."""
     n_slices, _, width = scan.shape
@@ -120,7 +149,7 @@ def _coronal(
     rows = np.rint(_levels(scan, max(longer_side, n_slices))).astype(int)
     masks = {name: mask[rows] for name, mask in masks.items()}
     # A scan of a few slices still gets room for its labels.
-    return _draw(pixels[rows], masks, units, max(aspect, 0.15), longer_side)
+    return _draw(pixels[rows], masks, view, max(aspect, 0.15), longer_side)
 
 
 def _levels(scan: LoadedImage, n_rows: int) -> np.ndarray:
@@ -157,13 +186,25 @@ def _slices_to_show(scan: LoadedImage) -> list[int]:
 
 
 def _draw(
-    pixels: np.ndarray, masks: Masks, units: str, aspect: float, longer_side: int
+    pixels: np.ndarray, masks: Masks, view: str, aspect: float, longer_side: int
 ) -> np.ndarray:
-    """Outline masks on a picture whose height is `aspect` times its width."""
-    low, high = LUNG_WINDOW if units == "hu" else np.percentile(np.float32(pixels), (0.5, 99.5))
+    """Outline masks on a picture whose height is `aspect` times its width.
+
+    `view` is the pixels' units, "tissue" for HU in the soft-tissue window, or "classes" for HU
+    whose lung is coloured by density.
+    """
+    window = {"hu": LUNG_WINDOW, "classes": LUNG_WINDOW, "tissue": _SOFT_TISSUE_WINDOW}.get(view)
+    low, high = window or np.percentile(np.float32(pixels), (0.5, 99.5))
     shape = tuple(max(1, round(longer_side * side / max(aspect, 1))) for side in (aspect, 1))
     grey = cv2.convertScaleAbs(resize(to_unit_range(pixels, low, high), shape), alpha=255)
     rgb = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
+    if view == "classes":
+        # Averaging would hide the holes that are counted, so each pixel shows one voxel.
+        voxels = cv2.resize(np.float32(pixels), shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        lung = resize_mask(np.ascontiguousarray(masks["lung"]), shape)
+        limits = [limit for _, limit in AERATION.values()]
+        rgb[lung] = _DENSITY_COLOURS[np.digitize(voxels[lung], limits)]
+        return rgb
     for region, colour in _colours(masks).items():
         outline = boundary(resize_mask(np.ascontiguousarray(masks[region]), shape)).view(np.uint8)
         rgb[cv2.dilate(outline, np.ones((2, 2), np.uint8)) > 0] = colour
@@ -190,18 +231,20 @@ def _labelled(picture: np.ndarray, title: str) -> np.ndarray:
     return _drawn_on(picture, label)
 
 
-def _legend(colours: dict[str, Colour], width: int) -> np.ndarray:
-    entry_width, entry_height = 10 * _TEXT, 2 * _TEXT
+def _legend(outlines: dict[str, Colour], fills: dict[str, Any], width: int) -> np.ndarray:
+    entry_width, entry_height = 11 * _TEXT, 2 * _TEXT
     per_line = max(1, width // entry_width)
+    entries = [(name, colour, 4) for name, colour in outlines.items()]
+    entries += [(name, colour, _TEXT) for name, colour in fills.items()]
 
     def list_regions(pen: ImageDraw.ImageDraw) -> None:
-        for index, (region, colour) in enumerate(colours.items()):
+        for index, (region, colour, thickness) in enumerate(entries):
             line, place = divmod(index, per_line)
             x, y = place * entry_width + _MARGIN, line * entry_height + _TEXT
-            pen.line([(x, y), (x + _TEXT, y)], colour, 4)
+            pen.line([(x, y), (x + _TEXT, y)], colour, thickness)
             _write(pen, (x + _TEXT + _MARGIN, y), region.replace("_", " "), "lm")
 
-    height = max(1, -(-len(colours) // per_line)) * entry_height
+    height = max(1, -(-len(entries) // per_line)) * entry_height
     return _drawn_on(np.zeros((height, width, 3), np.uint8), list_regions)
 
 

@@ -7,13 +7,14 @@ import io
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 
 def fill_template(name: str, **values: Any) -> str:
     """Return a template of this package, with all text in the values escaped."""
-    loader = PackageLoader("featurelung.evaluation.report", ".")
+    packages = ("featurelung.evaluation.report", "featurelung.lungs")
+    loader = ChoiceLoader([PackageLoader(package, ".") for package in packages])
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     return environment.get_template(name).render(**values)
 

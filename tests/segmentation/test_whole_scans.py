@@ -1,34 +1,16 @@
-"""Clean-up in 3D, the two sides, the numbers of a scan, and its pictures."""
+"""Clean-up in 3D, the two sides, and the findings of whole scans."""
 
 import pickle
 
-import cv2
 import numpy as np
 import pytest
-from helpers import apply, dice, measure, write_series
+from chests import LEFT, RIGHT, SHAPE, SPACING, ball, chest
+from helpers import apply, dice
 from scipy import ndimage
 
 import featurelung as fl
-from featurelung.evaluation.report.overlay import overlay, sheet
-from featurelung.lungs.table import lung_row
 from featurelung.segmentation.cleanup import clean_finding, clean_lung
 from featurelung.segmentation.parts import Patches
-
-SHAPE, SPACING = (40, 64, 96), (6.0, 4.0, 4.0)
-
-
-def ball(centre, radii):
-    axes = np.ogrid[tuple(map(slice, SHAPE))]
-    radii = np.broadcast_to(radii, 3)
-    return sum(((a - c) / r) ** 2 for a, c, r in zip(axes, centre, radii, strict=True)) < 1
-
-
-BODY = ball((20, 32, 48), (1000, 28, 44))
-RIGHT, LEFT = ball((24, 32, 28), (13, 20, 15)), ball((24, 32, 68), (13, 20, 15))
-
-
-def chest(lung, gas=False, density=-850):
-    return np.select([gas & BODY, lung, BODY], [-1000, density, 40], -1000).astype(np.int16)
 
 
 def cleaned(lung, gas=False, density=-850):
@@ -147,100 +129,11 @@ class TestSides:
             assert dice(image.masks[side], truth) > whole - 0.01 > 0.96
 
 
-class TestNumbers:
-    @pytest.mark.parametrize("shape", [(70, 30, 34), (1, 30, 34), (30, 34)])
-    def test_densitometry_equals_a_plain_reference(self, shape):
-        rng = np.random.default_rng(0)
-        pixels, mask = rng.normal(-930, 90, shape).astype(np.int16), rng.random(shape) < 0.4
-        mask[..., :7] = False
-        spacing = (0.8, 0.7, 0.9)[-len(shape) :]
-        plain, smooth = (
-            pixels[mask],
-            ndimage.gaussian_filter(pixels * 1.0, 1.25 / np.array(spacing)),
-        )
-        expected = [plain.mean()]
-        for values in (plain, smooth[mask]):
-            expected += [np.mean(values < -950), np.percentile(values, 15)]
-        row = measure(fl.DensitometryFeatures(), pixels, mask, spacing=spacing)
-        np.testing.assert_allclose(row, expected, rtol=1e-5, atol=1e-3)
-
-    def test_normalising_keeps_emphysema_and_ignores_noise(self):
-        holes = ndimage.zoom(np.random.default_rng(0).random((3, 5, 5)) < 0.3, 24, order=0)
-        for noise in (10, 120):
-            pixels = np.random.default_rng(1).normal(np.where(holes, -1000, -880), noise)
-            row = measure(fl.DensitometryFeatures(), pixels, spacing=0.7, units="hu")
-            assert row[3] == pytest.approx(holes.mean(), abs=0.02)
-        assert row[1] > holes.mean() + 0.08
-
-    def test_one_scan_in_two_kernels(self, real_data):
-        paths = [real_data / "dicom" / name for name in ("chest-series", "chest-series-sharp")]
-        rows = fl.DensitometryFeatures().fit_transform(fl.DeepLabSegmenter().transform(paths))
-        _, laa, p15, laa_normalised, p15_normalised = np.abs(rows[0] - rows[1])
-        assert laa_normalised < 0.005 < 0.04 < laa
-        assert p15_normalised < 5 < p15
-
-    def test_what_cannot_be_measured_is_refused(self):
-        hounsfield = chest(RIGHT)
-        with pytest.raises(fl.ImageError, match="no measured HU"):
-            measure(fl.DensitometryFeatures(), hounsfield + 1024, spacing=SPACING)
-        with pytest.raises(fl.ImageError, match="single slice"):
-            measure(fl.VolumeFeatures(), hounsfield[24], spacing=1)
-        for extractor in (fl.VolumeFeatures(), fl.DensitometryFeatures()):
-            with pytest.raises(fl.ImageError, match="no pixel spacing"):
-                measure(extractor, hounsfield)
-
-    @pytest.mark.filterwarnings("ignore:The slices")
-    def test_a_volume_is_right_or_withheld(self, tmp_path):
-        def row_of(name, positions):
-            write_series(tmp_path / name, chest(RIGHT | LEFT), positions)
-            image = fl.LungImage(tmp_path / name, masks={"lung": RIGHT | LEFT})
-            return lung_row(fl.LungSides().transform([image])[0].load())
-
-        for name, tilt in (("even", 0), ("tilted", 1.5)):
-            row, reason = row_of(name, [(0, tilt * z, 5 * z) for z in range(40)])
-            assert row["left_lung_volume_ml"] == pytest.approx(LEFT.sum() * 5 * 2 * 2.5 / 1000)
-            assert reason is None
-        row, reason = row_of("gap", [(0, 0, 5 * z + 5 * (z > 20)) for z in range(40)])
-        assert row["lung_volume_ml"] is None
-        assert "5 to 10 mm apart" in reason
-        assert row["mean_lung_hu"] == -850
-
-    def test_doubts(self):
-        def doubts(lung, levels=slice(None)):
-            record = {"masks": {"lung": lung[levels]}, "spacing": SPACING}
-            return lung_row(apply(fl.LungSides(), chest(lung)[levels], **record).load())[0][
-                "doubts"
-            ]
-
-        assert doubts(RIGHT | LEFT) is None
-        assert "left side holds 0%" in doubts(RIGHT)
-        assert "cuts off the lung's apex" in doubts(RIGHT | LEFT, slice(30))
-
-
 def test_consolidation_is_the_dense_part_of_the_lesion(real_data):
     images = fl.load_dataset(real_data / "covid-ct-sirm", split="test").images
     images = fl.DeepLabSegmenter(regions=("lung", "lesion", "consolidation")).transform(images)
     assert fl.segmentation_metrics(images, region="consolidation")["patient_dice"] > 0.5
     assert not any((i.masks["consolidation"] & ~i.masks["lesion"]).any() for i in images)
-
-
-def test_the_sheet_has_the_head_up_and_the_left_at_the_right():
-    masks = {"lung": RIGHT | LEFT, "tumour": ball((32, 32, 68), 3)}
-    image = apply(fl.LungSides(), chest(RIGHT | LEFT), masks=masks, spacing=SPACING).load()
-    is_tumour = cv2.inRange(sheet(image), (255, 70, 170), (255, 70, 170)) > 0
-    for tile in (is_tumour[:384, :384], is_tumour[:384, 384:768]):
-        # The scan is 384 mm wide and 240 mm long, so a pixel is a millimetre.
-        expected = 72 + 6 * (40 - 32.5), 4 * 68.5
-        assert np.argwhere(tile).mean(axis=0) == pytest.approx(expected, abs=2)
-    assert is_tumour[:768, 768:].any()
-    assert is_tumour[768:].any()
-    assert (overlay(image) == (255, 70, 170)).all(axis=2).any()
-
-
-@pytest.mark.parametrize("shape", [(1, 9, 9), (3, 1, 50), (700, 8, 8), (5, 7)])
-def test_any_image_gets_a_sheet(shape):
-    for masks in ({}, {"lung": np.zeros(shape), "Läsion": np.ones(shape)}):
-        assert sheet(fl.LungImage(np.zeros(shape), masks=masks).load()).shape[2] == 3
 
 
 def test_the_recipe_tells_phantoms_apart_and_survives_saving():
