@@ -148,12 +148,19 @@ def write_object(path, storage, **tags):
     return path
 
 
-def write_rtstruct(path, rois):
+def write_rtstruct(path, rois, name_slice=None, **tags):
+    """`name_slice` gives the UID of the image at a height, and `tags` go on every contour."""
+
+    def contour(points):
+        item = dicom_item(ContourGeometricType="CLOSED_PLANAR", ContourData=points.ravel().tolist())
+        if name_slice:
+            named = dicom_item(ReferencedSOPInstanceUID=name_slice(points[0, 2]))
+            item.ContourImageSequence = [named]
+        item.update(tags)
+        return item
+
     def contours(polygons):
-        return [
-            dicom_item(ContourGeometricType="CLOSED_PLANAR", ContourData=points.ravel().tolist())
-            for points in polygons
-        ]
+        return [contour(np.asarray(points, float)) for points in polygons]
 
     return write_object(
         path,

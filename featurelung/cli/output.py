@@ -15,7 +15,7 @@ from pathlib import Path
 import xxhash
 
 from featurelung.cli.messages import say
-from featurelung.io.atomic import clear_drafts, draft_folder, flush_to_disk
+from featurelung.io.atomic import clear_drafts, draft_folder, flush_to_disk, turn_in
 
 # In each folder of results: the files that commands wrote, with the hashes they may have.
 LISTING = ".featurelung.json"
@@ -42,7 +42,8 @@ def results(
     inputs : collection of paths
         What the command reads, which is never replaced. The block may add to it.
     chosen : str, optional
-        The name that the user gave as `--out`, which may be replaced although it is not listed.
+        The name that the user gave as `--out`, which may be taken although it is not listed. The
+        file that has it is then set aside.
     """
     if folder.is_file():
         raise NotADirectoryError(f"{folder} is a file. Choose another --out.")
@@ -61,8 +62,22 @@ def results(
             draft = staging / "results"
             draft.mkdir()
             yield draft
-            _publish(draft, folder, names, inputs, chosen)
+            with turn_in(folder):
+                if not overwrite:
+                    _yield_to_other_run(draft, folder, names)
+                _publish(draft, folder, names, inputs, chosen)
     say(f"Wrote {', '.join(str(folder / name) for name in names if (folder / name).exists())}")
+
+
+def _yield_to_other_run(draft: Path, folder: Path, names: Sequence[str]) -> None:
+    """Where results have appeared since this run began, keep both those and its own."""
+    written = [*names, *os.listdir(draft)]
+    if taken := [folder / name for name in written if os.path.lexists(folder / name)]:
+        kept = draft.rename(_free_name(folder, "other_run"))
+        raise FileExistsError(
+            f"{taken[0]} appeared while this command ran, and is left as it is. This run's results"
+            f" are in {kept}."
+        )
 
 
 def _publish(
@@ -91,7 +106,7 @@ def _publish(
     with _uninterrupted():
         (draft.parent / "during").replace(folder / LISTING)
         for name in new:
-            if name in edited and name != chosen:
+            if name in edited or (name not in listed and os.path.lexists(folder / name)):
                 _set_aside(folder / name)
             (draft / name).replace(folder / name)
         for name in stale:
@@ -128,10 +143,14 @@ def own_results(folder: Path) -> _Listing:
 
 
 def _set_aside(path: Path) -> None:
-    """Keep a result that the user has changed, such as a corrected mask."""
-    free = (path.with_name(f"edited{number}_{path.name}") for number in count(1))
-    kept = path.rename(next(name for name in free if not os.path.lexists(name)))
-    say(f"{path} was changed after it was written. Your version is now {kept}")
+    """Keep a file that is not as a run left it, such as a corrected mask or an annotated table."""
+    kept = path.rename(_free_name(path.parent, "edited", f"_{path.name}"))
+    say(f"{path} is not as an earlier run wrote it. Your version is now {kept}")
+
+
+def _free_name(folder: Path, start: str, end: str = "") -> Path:
+    numbered = (folder / f"{start}{number}{end}" for number in count(1))
+    return next(path for path in numbered if not os.path.lexists(path))
 
 
 def _digest(path: Path) -> str:

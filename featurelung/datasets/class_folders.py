@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
+from featurelung._warnings import DataWarning
 from featurelung.datasets.samples import SPLIT_NAMES, Sample, check_split
 from featurelung.datasets.scans import find_scans
 from featurelung.image.mask_file import MaskFile
@@ -84,7 +85,9 @@ def _with_masks(root: Path, sources: list[Source]) -> _Images:
         else:
             images.append((source, place))
     if unpaired:
-        warnings.warn(f"No image has the name of these masks: {listing(unpaired)}.", stacklevel=5)
+        warnings.warn(
+            f"No image has the name of these masks: {listing(unpaired)}.", DataWarning, stacklevel=5
+        )
     return [(source, masks.get(place, {})) for source, place in images]
 
 

@@ -20,10 +20,17 @@ from featurelung.datasets.patients import (
     split_patients,
     warn_of_unstated_ids,
 )
-from featurelung.datasets.samples import Sample, check_split, manifest_samples, reported
+from featurelung.datasets.samples import (
+    Sample,
+    check_split,
+    manifest_samples,
+    reported,
+    split_by_label,
+    split_by_part,
+)
 from featurelung.image.record import LungImage, as_images, check_unit_name
 from featurelung.image.sources import as_scan
-from featurelung.io.errors import OnError
+from featurelung.io.errors import OnError, listing
 from featurelung.io.tables import check_spelling
 
 _NOT_METADATA = ("image", "label", "patient", "split", "slice")
@@ -130,6 +137,8 @@ def load_dataset(
     patient: str | None = None,
     patient_pattern: str | None = None,
     units: str | None = None,
+    each_label: str | None = None,
+    each_part: str | None = None,
     on_error: OnError | None = None,
 ) -> Dataset:
     """Load a manifest, or a folder with one subfolder for each class.
@@ -157,6 +166,12 @@ def load_dataset(
     units : {"hu", "grey"}, optional
         The scale of every image. By default each file's header or values tell, and a file that
         could be either, such as a crop without air, is refused when it is measured.
+    each_label : str, optional
+        A region, such as "nodule". Each segment, ROI or value of its mask gets a row of its own,
+        and is named in the column `nodule_label`.
+    each_part : str, optional
+        A region whose connected parts each get a row, numbered in `nodule_part` from the largest.
+        The masks are read at once for these two.
     on_error : callable, optional
         Gets the `ImageError` of each missing or unreadable file, whose rows are then left out.
         By default the error is raised.
@@ -191,12 +206,14 @@ def load_dataset(
         found = list(folder_samples(path, split, takes_scans, on_error))
     else:
         raise ValueError(f"{path} has no manifest, and so no {patient or label!r} column.")
+    by_label, by_part = _region(each_label, found, path), _region(each_part, found, path)
     samples = []
     for item in found:
         with reported(on_error, item.line, manifest):
             if takes_scans:
                 item.source.open()  # Refuses a series that may lack a slice.
-            samples.append(item)
+            labelled = split_by_label(item, by_label)
+            samples += [part for one in labelled for part in split_by_part(one, by_part)]
     if not samples:
         raise ValueError(f"None of the images of {path} could be read.")
     is_stated = patient_pattern is not None or "patient" in samples[0].cells
@@ -211,6 +228,8 @@ def load_dataset(
             images.append(image)
             rows.append(cells | {"patient": own} if (own := image._given.patient) else cells)
     frame = pd.DataFrame(rows)
+    chosen = frame.columns.intersection([f"{by_label}_label", f"{by_part}_part"])
+    frame[chosen] = frame[chosen].fillna("")
     if not manifest and "label" in frame:
         check_spelling(frame["label"], lambda _: str(path))
     data = Dataset(images, frame, label)
@@ -235,6 +254,16 @@ def _chosen_rows(path: Path, label: str, split: str | None, patient: str | None)
         check_split(path, split, set(table.get("split", ())))
         table = table[table["split"] == split]
     return table
+
+
+def _region(name: str | None, samples: list[Sample], path: Path) -> str:
+    """Return a region as the study spells it; for none, a name that no region has."""
+    if name is None or not samples:
+        return ""
+    regions = sorted({region for sample in samples for region in sample.annotations})
+    if column_name(name) not in regions:
+        raise ValueError(f"{path} has no masks for {name!r}. It has: {listing(regions) or 'none'}.")
+    return column_name(name)
 
 
 def _check_patients(data: Dataset, column: str | None, pattern: str | None) -> None:

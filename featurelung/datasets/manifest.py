@@ -8,7 +8,9 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -140,7 +142,39 @@ def _sheet_rows(path: Path) -> _Rows:
             found[name] = rows[starts[0] :]
     if len(found) > 1:
         raise ValueError(f"{path} has a manifest on each of the sheets {list(found)}. Keep one.")
+    for name, rows in found.items():
+        _check_formulas(path, name, header_line=rows[0][0])
     return next(iter(found.values()), [])
+
+
+def _check_formulas(path: Path, sheet: str, header_line: int) -> None:
+    """Refuse formulas as a script leaves them, blank or all 0, and a column of their errors."""
+    sheets = _cells(path, sheet, as_values=False), _cells(path, sheet, as_values=True)
+    formulas = [
+        (cell.coordinate, cell.column, value)
+        for written, stored in zip(*sheets, strict=True)
+        for cell, value in zip(written, stored, strict=True)
+        if cell.data_type == "f" and cell.row >= header_line
+    ]
+    # A formula that gave empty text is stored as text.
+    faults = [name for name, _, cell in formulas if cell.value is None and cell.data_type == "n"]
+    if all(cell.value == 0 and cell.data_type == "n" for *_, cell in formulas):
+        faults = [name for name, *_ in formulas]
+    with_values = {column for _, column, cell in formulas if cell.data_type != "e"}
+    faults += [name for name, column, _ in formulas if column not in with_values]
+    if faults:
+        raise ValueError(
+            f"{path} has formulas without values, the first in the cell {faults[0]}. Open it in a"
+            " spreadsheet program, see that they compute, and save it; or write the values instead."
+        )
+
+
+def _cells(path: Path, sheet: str, as_values: bool) -> list[tuple[Any, ...]]:
+    import openpyxl
+
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=as_values)) as book:
+        book[sheet].reset_dimensions()
+        return list(book[sheet].iter_rows())
 
 
 def _is_header(cells: list[str]) -> bool:
@@ -154,9 +188,10 @@ def column_name(cell: str) -> str:
 
 
 def mask_columns(columns: Iterable[object]) -> list[str]:
-    """Return each `<region>_mask` among some columns, and its `<region>_label`."""
+    """Return each `<region>_mask` among some columns, and the columns that go with it."""
     regions = [name.removesuffix("_mask") for name in map(str, columns) if name.endswith("_mask")]
-    return [f"{region}_{kind}" for region in regions for kind in ("mask", "label")]
+    kinds = ("mask", "label", "part", "mask_thickness")
+    return [f"{region}_{kind}" for region in regions for kind in kinds]
 
 
 def _clean(cell: str) -> str:

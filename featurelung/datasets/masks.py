@@ -15,6 +15,7 @@ from featurelung.execution.cache import pack_masks, unpack_masks
 from featurelung.execution.parallel import map_images, map_slices
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.mask_names import scan_stems, slice_suffix
+from featurelung.image.placement import place
 from featurelung.image.record import LungImage, as_images
 from featurelung.image.resampling import resample_mask
 from featurelung.image.sources import SeriesSource, Source
@@ -74,7 +75,8 @@ def write_masks(
         raise ValueError(f"format must be one of {list(_ENDINGS)} or None. Got {format!r} instead.")
     images = as_images(images)
     wanted = [regions] if isinstance(regions, str) else regions
-    scans = _gather(images, map_images(partial(_packed_masks, wanted), images, n_jobs=n_jobs))
+    results = map_images(partial(_packed_masks, wanted, format), images, n_jobs=n_jobs)
+    scans = _gather(images, results)
     stems = scan_stems([scan.source for scan in scans])
     plans = [
         scan.plan(Path(folder), stem, format or scan.default_format())
@@ -92,6 +94,7 @@ def write_loaded(image: LoadedImage, folder: Path, stem: str, format: str | None
     """Write all masks of a whole scan or picture that is at hand, or on failure none."""
     volumes = _on_file_grid(None, image)
     scan = _ScanMasks.of(image.given.source, image.given.spacing, list(volumes))
+    scan.note(_algorithms(volumes, image) if format == "seg" else {})
     scan.indices += range(scan.grid.shape[0])
     plan = scan.plan(folder, stem, format or scan.default_format())
     try:
@@ -104,6 +107,8 @@ def write_loaded(image: LoadedImage, folder: Path, stem: str, format: str | None
 
 # For each file: its region, its format, and for a picture its slice.
 _Plan = dict[Path, tuple[str, str, int | None]]
+# An image's regions, their masks, and for a SEG how each was made.
+_Packed = tuple[list[str], bytes, dict[str, str]]
 
 
 @dataclass
@@ -115,6 +120,7 @@ class _ScanMasks:
     regions: list[str]
     indices: list[int] = field(default_factory=list)
     packed: dict[int, bytes] = field(default_factory=dict)
+    algorithms: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: Source, spacing: Spacing | None, regions: list[str]) -> _ScanMasks:
@@ -125,6 +131,12 @@ class _ScanMasks:
     @property
     def is_whole(self) -> bool:
         return len(self.indices) == self.source.header.shape[0]
+
+    def note(self, algorithms: dict[str, str]) -> None:
+        """Record how the regions of the scan, or of one more slice, were made."""
+        for region, kind in algorithms.items():
+            if self.algorithms.setdefault(region, kind) != kind:
+                self.algorithms[region] = "SEMIAUTOMATIC"
 
     def default_format(self) -> str:
         is_volume = len(self.source.shape) == 3 and self.is_whole
@@ -177,7 +189,7 @@ class _ScanMasks:
                 if index is not None:
                     _write_picture(draft, volume[index], slices[index])
                 elif format == "seg":
-                    _write_seg(draft, volume, region, self.source)
+                    _write_seg(draft, volume, region, self.source, self.algorithms[region])
                 elif self.source.header.grid is None:
                     _write_nifti(draft, volume, self.grid)
                 else:
@@ -188,9 +200,21 @@ class _ScanMasks:
         list(map_slices(write_file, len(files)))
 
 
-def _packed_masks(regions: Sequence[str] | None, image: LoadedImage) -> tuple[list[str], bytes]:
+def _packed_masks(regions: Sequence[str] | None, format: str | None, image: LoadedImage) -> _Packed:
     masks = _on_file_grid(regions, image)
-    return list(masks), pack_masks(masks)
+    return list(masks), pack_masks(masks), _algorithms(masks, image) if format == "seg" else {}
+
+
+def _algorithms(masks: dict[str, np.ndarray], image: LoadedImage) -> dict[str, str]:
+    """Say in DICOM's words whether each mask was given, given and then changed, or made here."""
+    given = image.given
+    kinds = dict.fromkeys(masks, "AUTOMATIC")
+    for region in image.own_regions.intersection(masks):
+        drawn = [own[region] for own in (given.masks, given.annotations) if region in own]
+        placed = (place(mask, given.source, region).reshape(masks[region].shape) for mask in drawn)
+        is_unchanged = any(np.array_equal(mask, masks[region]) for mask in placed)
+        kinds[region] = "MANUAL" if is_unchanged else "SEMIAUTOMATIC"
+    return kinds
 
 
 def _on_file_grid(regions: Sequence[str] | None, image: LoadedImage) -> dict[str, np.ndarray]:
@@ -202,17 +226,18 @@ def _on_file_grid(regions: Sequence[str] | None, image: LoadedImage) -> dict[str
     return masks
 
 
-def _gather(images: list[LungImage], results: list[tuple[list[str], bytes]]) -> list[_ScanMasks]:
+def _gather(images: list[LungImage], results: list[_Packed]) -> list[_ScanMasks]:
     """Put slices back on their scan. A picture or a slice that comes twice starts another."""
     scans: list[_ScanMasks] = []
     latest: dict[object, _ScanMasks] = {}
-    for image, (regions, packed) in zip(images, results, strict=True):
+    for image, (regions, packed, algorithms) in zip(images, results, strict=True):
         source, start = image.source.scan or image.source, image.source.index or 0
         key = source.label if source.path else source, tuple(regions)
         if key not in latest or start in latest[key].indices:
             latest[key] = _ScanMasks.of(source, image._given.spacing, regions)
             scans.append(latest[key])
         latest[key].packed[start] = packed
+        latest[key].note(algorithms)
         latest[key].indices += range(start, start + image.source.header.shape[0])
     return scans
 
@@ -229,12 +254,15 @@ def _write_nifti(path: Path, stored: np.ndarray, grid: Grid) -> None:
     nifti.write(path, stored, grid)
 
 
-def _write_seg(path: Path, mask: np.ndarray, region: str, scan: Source) -> None:
+def _write_seg(path: Path, mask: np.ndarray, region: str, scan: Source, algorithm: str) -> None:
     from featurelung.io import dicom_seg
 
-    stored = scan.header.layout.to_stored(mask)
-    if not isinstance(scan, SeriesSource):
-        dicom_seg.write(path, stored, region, [scan.path])
-        return
-    paths = scan.series.paths
-    dicom_seg.write(path, stored, region, paths[::-1] if 0 in scan.header.layout.flips else paths)
+    grid, layout = scan.header.grid, scan.header.layout
+    assert grid is not None
+    paths = scan.series.paths if isinstance(scan, SeriesSource) else (scan.path,)
+    stored = layout.to_stored(mask)
+    is_even = len(stored) > 1 and grid.offsets is None
+    gap = grid.turned(layout.inverse()).spacing[0] if is_even else None
+    dicom_seg.write(
+        path, stored, region, paths[::-1] if 0 in layout.flips else paths, gap, algorithm
+    )

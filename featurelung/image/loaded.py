@@ -18,7 +18,7 @@ from featurelung.image.margins import picture_box
 from featurelung.image.mask_file import MaskSource
 from featurelung.image.placement import place
 from featurelung.image.sources import Reader, Source
-from featurelung.io.errors import ImageError
+from featurelung.io.errors import ImageError, reading
 from featurelung.io.grid import Box, Grid
 from featurelung.io.header import Spacing
 
@@ -138,6 +138,8 @@ class LoadedImage:
         header, given = self.given.source.header, self.given.spacing
         if given is not None and len(given) == 1:
             return given * self.ndim
+        if given is None:
+            self._check_spacing()
         gap = header.grid.spacing[0] if header.grid else math.nan
         spacing = given or header.spacing
         return spacing and (gap, *spacing)[-self.ndim :]
@@ -147,6 +149,7 @@ class LoadedImage:
         """Where the voxels lie. An image without geometry lies upright at the origin."""
         stated = self.given.source.header.grid
         if stated is not None and self.given.spacing is None:
+            self._check_spacing()
             return stated
         spacing = np.nan_to_num((1, 1, 1, *(self.spacing or ()))[-3:], nan=1)
         return Grid.plain((1, *self.shape)[-3:], spacing.tolist())
@@ -245,6 +248,11 @@ class LoadedImage:
         if name not in self._values:
             self._values[name] = compute()
         return self._values[name]
+
+    def _check_spacing(self) -> None:
+        source = self.given.source
+        with reading(self.label):
+            (source.scan or source).header.check_spacing()
 
     @once
     def _reader(self) -> Reader:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,13 @@ class MaskFile:
         A label map (NIfTI, NRRD, MetaImage), a `.seg.nrrd` of 3D Slicer, a DICOM SEG, an
         RTSTRUCT, a picture, or a folder with a picture for each slice.
     label : int or str, optional
-        The value in a label map, or the name or number of a segment or ROI. By default all of
-        them together; an RTSTRUCT with several ROIs needs one.
+        The value in a label map, or the name or number of a segment or ROI; "all" joins them. By
+        default every value but 0. A file of several named segments or ROIs needs a label.
+    part : int, optional
+        Only this connected part of the region, counted from 1, the largest.
+    thickness : float, optional
+        The millimetres that each plane of a SEG or RTSTRUCT stands for, where neither the file
+        nor the slices that it names tell.
 
     Examples
     --------
@@ -43,19 +49,34 @@ class MaskFile:
 
     path: Path
     label: Label
+    part: int | None
+    thickness: float | None
 
-    def __init__(self, path: str | os.PathLike[str], label: Label = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        label: Label = None,
+        *,
+        part: int | None = None,
+        thickness: float | None = None,
+    ) -> None:
         if not isinstance(label, Integral | str | None):
             raise ValueError(f"label must be a whole number or a name. Got {label!r} instead.")
-        vars(self).update(path=Path(path).expanduser().absolute(), label=label)
+        if part is not None and not (isinstance(part, Integral) and part > 0):
+            raise ValueError(f"part must be a whole number from 1. Got {part!r} instead.")
+        if thickness is not None and not (isinstance(thickness, Real) and 0 < thickness < math.inf):
+            raise ValueError(f"thickness must be positive millimetres. Got {thickness!r} instead.")
+        path = Path(path).expanduser().absolute()
+        vars(self).update(path=path, label=label, part=part, thickness=thickness)
 
     @property
     def digest(self) -> str:
-        """A hash of the content and the label."""
+        """A hash of the content, and of what is chosen from it."""
+        chosen = self.label, self.part, self.thickness
         if not self.path.is_dir():
-            return hash_text(files.content_digest(self.path), self.label)
+            return hash_text(files.content_digest(self.path), chosen)
         paths = folders.visible_files(self.path)
-        return hash_text([(path.name, files.content_digest(path)) for path in paths], self.label)
+        return hash_text([(path.name, files.content_digest(path)) for path in paths], chosen)
 
 
 class MaskArray:

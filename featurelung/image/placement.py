@@ -2,45 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from featurelung.execution.cache import RecentVolumes
-from featurelung.image.arrays import is_empty, whole_box
+from featurelung.image import alignment
+from featurelung.image.arrays import bounding_box, is_empty, whole_box
 from featurelung.image.mask_file import MaskArray, MaskFile, MaskSource
 from featurelung.image.mask_names import picture_names, without_ending
 from featurelung.image.resampling import covering_box, resample_mask
 from featurelung.image.sources import SeriesSource, Source
 from featurelung.io import files, folders
-from featurelung.io.errors import ImageError, NoImageError, UnsupportedError, reading
-from featurelung.io.grid import Grid, Layout
+from featurelung.io.errors import ImageError, NoImageError, UnsupportedError
+from featurelung.io.grid import Box, Layout
 from featurelung.io.header import Header
-from featurelung.io.mask_files import decode_region
+from featurelung.io.labels import labels_of
+from featurelung.io.mask_files import decode_region, read_segments
 
 _placed = RecentVolumes()
 
 
-def place(mask: MaskSource, image: Source, region: str) -> np.ndarray:
-    """Return a region's booleans in the shape of the image's pixels."""
+def place(mask: MaskSource, image: Source, region: str, is_by_slice: bool = False) -> np.ndarray:
+    """Return a region's booleans in the shape of the image's pixels.
+
+    With `is_by_slice` the scan's slices are the samples, so the region may reach past the last.
+    """
     try:
         if isinstance(mask, MaskArray):
             return _same_shape(mask.inside, image.shape)
-        if image.is_slice and not _is_one_picture(mask.path):
+        if image.is_slice and (mask.part or not _is_one_picture(mask.path)):
             return _slice_of_placed(mask, image, region)
-        return np.ascontiguousarray(_place_file(mask, image, region).reshape(image.shape))
+        if mask.part:
+            return _parts(mask, image, region).mask(mask.part, image.shape)
+        placed = _place_file(mask, image, region, is_by_slice or image.header.shape[0] == 1)
+        return np.ascontiguousarray(placed.reshape(image.shape))
     except UnsupportedError as error:
         name = mask.name if isinstance(mask, MaskArray) else mask.path
         raise ImageError(image.label, f"its {region} mask ({name}) {error}") from None
 
 
+def mask_for_each_label(mask: MaskFile) -> list[MaskFile]:
+    """Return a mask for each segment, ROI or value of a file, or of a folder's pictures."""
+    labels = [label for path in _files_of(mask) for label in labels_of(read_segments(path))]
+    return [replace(mask, label=label) for label in dict.fromkeys(labels)]
+
+
+def mask_for_each_part(mask: MaskFile, image: Source, region: str) -> list[MaskFile]:
+    """Return a mask for each connected part of a region, from the largest to the smallest."""
+    count = int(_parts(mask, image, region).numbers.max(initial=0))
+    return [replace(mask, part=number) for number in range(1, count + 1)]
+
+
 def masks_of_slices(mask: MaskFile, scan: Source, region: str) -> list[MaskFile]:
     """Return each slice's own picture from a folder of them; any other mask serves all slices."""
     paths = _files_of(mask)
+    if mask.part:
+        return [mask] * len(scan.slices())
     if len(paths) == 1 and not _is_one_picture(paths[0]):
-        return [MaskFile(paths[0], mask.label)] * len(scan.slices())
+        return [replace(mask, path=paths[0])] * len(scan.slices())
     by_name = {without_ending(path.name): path for path in paths}
     for names in picture_names(scan, region):
         if len(set(names)) == len(names) and all(name in by_name for name in names):
@@ -60,39 +82,78 @@ def masks_of_slices(mask: MaskFile, scan: Source, region: str) -> list[MaskFile]
 def _slice_of_placed(mask: MaskFile, image: Source, region: str) -> np.ndarray:
     """Place the mask once for all the slices of a scan."""
     key = mask.digest, image.scan, image.scan.header
-    packed = _placed.get(key, lambda: np.packbits(place(mask, image.scan, region), axis=-1))
+    packed = _placed.get(
+        key, lambda: np.packbits(place(mask, image.scan, region, is_by_slice=True), axis=-1)
+    )
     return np.unpackbits(packed[image.index], axis=-1, count=image.shape[-1]).view(bool)
 
 
-def _place_file(mask: MaskFile, image: Source, region: str) -> np.ndarray:
+@dataclass(frozen=True)
+class _Parts:
+    """The number of each voxel's connected part, within the box of a region."""
+
+    box: Box
+    numbers: np.ndarray
+
+    @property
+    def nbytes(self) -> int:
+        return self.numbers.nbytes
+
+    def mask(self, number: int, shape: tuple[int, ...]) -> np.ndarray:
+        inside = np.zeros(shape, bool)
+        inside[self.box] = self.numbers == number
+        if not inside[self.box].any():
+            raise UnsupportedError(f"has {self.numbers.max(initial=0)} parts, and no part {number}")
+        return inside
+
+
+def _parts(mask: MaskFile, image: Source, region: str) -> _Parts:
+    """Number the parts once for all of them. Voxels that touch at a corner are connected."""
+    whole = replace(mask, part=None)
+
+    def numbered() -> _Parts:
+        inside = place(whole, image, region)
+        box = bounding_box(inside)
+        found, count = ndimage.label(inside[box], np.ones((3,) * inside.ndim))
+        by_size = np.argsort(-np.bincount(found[inside[box]])[1:], kind="stable")
+        ranks = np.array([0, *np.argsort(by_size) + 1], np.min_scalar_type(count))
+        return _Parts(box, ranks[found])
+
+    return _placed.get(("parts", whole.digest, image, image.header), numbered)
+
+
+def _place_file(mask: MaskFile, image: Source, region: str, is_by_slice: bool) -> np.ndarray:
     if mask.path.is_dir():
-        return _place_folder(mask, image, region)
+        return _place_folder(mask, image, region, is_by_slice)
     try:
         header = files.read_header(mask.path)
     except NoImageError as error:
         if not error.is_mask:
             raise
-        return _place_planes(mask, image.header)
+        from featurelung.image.planes import place_planes
+
+        return place_planes(mask, image.header, is_by_slice)
     stored = decode_region(mask.path, mask.label)
     if header.grid is None:
         return _overlay(stored, header, image)
-    return _place_volume(stored, header, image.header)
+    return _place_volume(stored, header, image.header, mask.path, is_by_slice)
 
 
-def _place_folder(mask: MaskFile, image: Source, region: str) -> np.ndarray:
+def _place_folder(mask: MaskFile, image: Source, region: str, is_by_slice: bool) -> np.ndarray:
     parts = masks_of_slices(mask, image, region)
     if _is_one_picture(parts[0].path):
         pairs = zip(parts, image.slices(), strict=True)
         return np.stack([place(part, plane, region) for part, plane in pairs])
     if parts[0] != mask:
-        return _place_file(parts[0], image, region)
+        return _place_file(parts[0], image, region, is_by_slice)
     contents = folders.search(mask.path)
     (series, *others) = contents.found
     if others or isinstance(series, Path):
         raise UnsupportedError("is a folder of several masks. Name one of its files")
     layout = series.header.layout
     planes = [layout.to_standard(decode_region(path, mask.label)) for path in series.paths]
-    return _place_volume(layout.to_stored(np.concatenate(planes)), series.header, image.header)
+    stored = layout.to_stored(np.concatenate(planes))
+    return _place_volume(stored, series.header, image.header, mask.path, is_by_slice)
 
 
 def _overlay(stored: np.ndarray, mask: Header, image: Source) -> np.ndarray:
@@ -122,11 +183,13 @@ def _overlay_turned(stored: np.ndarray, mask: Header, image: Header) -> np.ndarr
     return turned if turned.shape == image.shape else _same_shape(stored, image.shape)
 
 
-def _place_volume(stored: np.ndarray, mask: Header, image: Header) -> np.ndarray:
+def _place_volume(
+    stored: np.ndarray, mask: Header, image: Header, path: Path, is_by_slice: bool
+) -> np.ndarray:
     assert mask.grid is not None
     inside = mask.layout.to_standard(stored)
     if image.grid is None:
-        if mask.layout != Layout() and not _is_placeholder(mask.grid):
+        if mask.layout != Layout() and not alignment.is_placeholder(mask.grid):
             raise UnsupportedError(
                 "is stored turned or mirrored, and the image has no geometry to match it by. Save"
                 " both in one format"
@@ -134,66 +197,16 @@ def _place_volume(stored: np.ndarray, mask: Header, image: Header) -> np.ndarray
         return _same_shape(stored, image.shape)
     if image.grid.matches(mask.grid):
         return inside
-    # A copy of the scan's array that got the spacing alone would land a little off, unnoticed.
-    has_lost_origin = mask.shape == image.shape and _is_at_origin(mask.grid)
-    if _is_placeholder(mask.grid) and _is_placeholder(image.grid):
+    if alignment.is_placeholder(mask.grid) and alignment.is_placeholder(image.grid):
         return _same_shape(image.layout.to_standard(stored), image.shape)
-    if _is_placeholder(mask.grid) or has_lost_origin:
-        raise _misplaced("has only a placeholder for its geometry", mask.grid, image.grid)
+    alignment.check_origins(mask.grid, image.grid)
     placed = resample_mask(inside, mask.grid, image.grid, order=0)
     reached = covering_box(image.grid, mask.grid)
     is_lost = reached != whole_box(image.shape) and inside.any() and not placed.any()
     if is_empty(reached) or is_lost:
-        raise _misplaced("does not overlap the scan", mask.grid, image.grid)
+        raise alignment.misplaced("does not overlap the scan", mask.grid, image.grid)
+    alignment.check_within([(inside, mask.grid)], image.grid, str(path), is_by_slice)
     return placed
-
-
-def _place_planes(mask: MaskFile, image: Header) -> np.ndarray:
-    from featurelung.io.dicom_masks import read_planes
-
-    if (grid := image.grid) is None:
-        raise UnsupportedError("is placed by geometry, and the image has none. Use its DICOM files")
-    with reading(mask.path):
-        region = read_planes(mask.path, mask.label, grid)
-    spaces = {region.frame_of_reference, image.frame_of_reference}
-    if len(spaces - {None}) > 1:
-        raise UnsupportedError(
-            "was drawn on another scan: their frames of reference differ. Check the pairing"
-        )
-    placed = np.zeros(grid.shape, dtype=bool)
-    drawn = [(inside, plane) for inside, plane in region.planes if inside.any()]
-    if not drawn:
-        return placed
-    thickness = _thickness([plane for _, plane in region.planes], region.gap, grid)
-    for inside, plane in drawn:
-        slab = replace(plane, steps=np.array([thickness * plane.normal, *plane.steps[1:]]))
-        resample_mask(inside[None], slab, grid, order=0, out=placed)
-    # One slice of the scan that it was drawn on may well miss the region.
-    if not placed.any() and (grid.shape[0] > 1 or None in spaces):
-        raise _misplaced("does not overlap the scan", drawn[0][1], grid)
-    return placed
-
-
-def _thickness(planes: Sequence[Grid], stated_gap: float | None, scan: Grid) -> float:
-    """Return how many millimetres each plane stands for."""
-    heights = np.sort([plane.origin @ planes[0].normal for plane in planes])
-    gaps = np.diff(heights)
-    least_gap = float(gaps[gaps > 0.05].min(initial=np.inf))
-    if stated_gap is not None:
-        return min(stated_gap, least_gap)
-    slice_gap = float(np.diff(scan.heights).min()) if scan.shape[0] > 1 else scan.spacing[0]
-    indices = scan.indices(np.array([plane.origin for plane in planes]))[:, 0]
-    is_on_slices = np.abs(indices - np.rint(indices)).max() < 0.1
-    return min(slice_gap, least_gap) if is_on_slices or least_gap == np.inf else least_gap
-
-
-def _is_placeholder(grid: Grid) -> bool:
-    """Tell the geometry that libraries give a bare array: 1 mm voxels from the origin."""
-    return _is_at_origin(grid) and np.allclose(np.abs(grid.steps), np.eye(3)[::-1])
-
-
-def _is_at_origin(grid: Grid) -> bool:
-    return bool(np.abs(grid.corners()).sum(axis=1).min() < 1e-6)
 
 
 def _is_stored_upright(scan: Source) -> bool:
@@ -232,10 +245,3 @@ def _same_shape(inside: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
             f"has the shape {given}, but the image has {wanted}. Export both on one grid"
         )
     return inside
-
-
-def _misplaced(fault: str, mask: Grid, scan: Grid) -> UnsupportedError:
-    return UnsupportedError(
-        f"{fault}. The mask has {mask}, and the scan {scan}. Check that they belong together, and"
-        " save the mask with the scan's geometry"
-    )

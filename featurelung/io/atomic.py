@@ -7,7 +7,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -38,6 +38,11 @@ def draft_folder(parent: Path) -> Iterator[Path]:
     with _holding(folder, timeout=-1):
         folder.mkdir()
         yield folder
+
+
+def turn_in(parent: Path) -> AbstractContextManager[None]:
+    """Return a context that one process at a time is in, for a folder."""
+    return _holding(parent / f".draft-{'f' * 32}", timeout=-1)
 
 
 def clear_drafts(parent: Path) -> None:

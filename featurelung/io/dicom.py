@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +14,9 @@ import numpy as np
 import pydicom
 from pydicom import pixels, uid
 from pydicom.dataset import Dataset
+from pydicom.pixels.utils import get_expected_length
 
+from featurelung._warnings import DataWarning
 from featurelung.io.errors import NoImageError, UnsupportedError
 from featurelung.io.grid import Grid
 from featurelung.io.header import DicomRole, Header, Spacing
@@ -26,6 +32,7 @@ _GROUPS = {
     "ImagePositionPatient": "PlanePositionSequence",
     "ImageOrientationPatient": "PlaneOrientationSequence",
     "ReferencedSegmentNumber": "SegmentIdentificationSequence",
+    "SourceImageSequence": "DerivationImageSequence",
     "ConvolutionKernel": "CTReconstructionSequence",
     **dict.fromkeys(
         ("PixelSpacing", "SliceThickness", "SpacingBetweenSlices"), "PixelMeasuresSequence"
@@ -34,6 +41,22 @@ _GROUPS = {
         ("RescaleSlope", "RescaleIntercept", "RescaleType"), "PixelValueTransformationSequence"
     ),
 }
+_IGNORE_PYDICOM = ("ignore", None, UserWarning, re.compile(r"pydicom\b"), 0)
+
+
+@contextmanager
+def tolerant() -> Iterator[None]:
+    """Silence pydicom's remarks on values that break the standard and can still be read.
+
+    `catch_warnings` would undo the filters of other threads, so only our own entry comes and goes.
+    """
+    filters: Any = warnings.filters
+    filters.insert(0, _IGNORE_PYDICOM)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(_IGNORE_PYDICOM)
 
 
 def read_dataset(path: Path, *, with_pixels: bool = True) -> Dataset:
@@ -46,6 +69,7 @@ def read_dataset(path: Path, *, with_pixels: bool = True) -> Dataset:
     return data
 
 
+@tolerant()
 def read_header(path: Path) -> Header:
     """Read the geometry, units, patient id and role of an image."""
     data = read_dataset(path, with_pixels=False)
@@ -57,6 +81,7 @@ def read_header(path: Path) -> Header:
         "patient": str(data.get("PatientID") or "").strip() or None,
         "metadata": _metadata(data),
         "frame_of_reference": data.get("FrameOfReferenceUID") or None,
+        "uids": (str(data.get("SOPInstanceUID", "")),),
     }
     shape = (n_frames(data), data.Rows, data.Columns)
     header = (
@@ -64,8 +89,7 @@ def read_header(path: Path) -> Header:
     )
     stack = None
     if kind != "radiograph" and shape[0] == 1 and data.get("Modality") in ("CT", "MR", "PT"):
-        steps = grid and tuple(grid.steps[1:].round(3).ravel().tolist())
-        stack = (header.patient, kind, shape, steps)
+        stack = (header.patient, kind, shape)
     role = DicomRole(
         kind,
         study=str(data.get("StudyInstanceUID", "")),
@@ -73,21 +97,26 @@ def read_header(path: Path) -> Header:
         stack=stack,
         acquisition=tuple(str(data.get(name)) for name in _ACQUISITION),
         instance=float(data.get("InstanceNumber") or 0),
-        uid=str(data.get("SOPInstanceUID", "")),
     )
     return replace(header, dicom=role)
 
 
+@tolerant()
 def decode(path: Path) -> np.ndarray:
     """Return the frames along their normal, in the modality's units and with black lowest."""
     data = read_dataset(path)
-    stored = decode_frames(data)
-    frames = [_modality_values(data, stored[frame], frame) for frame in frame_order(data)]
+    order = frame_order(data)
+    stored = decode_frames(data, order)
+    frames = [_modality_values(data, *pair) for pair in zip(stored, order, strict=True)]
+    is_native = not data.file_meta.TransferSyntaxUID.is_compressed
+    if is_native and len(data.get("PixelData", b"")) > get_expected_length(data) + data.Columns:
+        message = f"{path} holds more pixels than its header describes. Check how it looks."
+        warnings.warn(message, DataWarning, stacklevel=2)
     return frames[0][None] if len(frames) == 1 else np.stack(frames)
 
 
-def decode_frames(data: Dataset) -> np.ndarray:
-    """Return the stored values, with the frames first."""
+def decode_frames(data: Dataset, frames: list[int]) -> Iterator[np.ndarray]:
+    """Yield the stored values of some frames, and decode no others."""
     syntax = data.file_meta.TransferSyntaxUID
     try:
         is_supported = pixels.get_decoder(syntax).is_available
@@ -97,9 +126,18 @@ def decode_frames(data: Dataset) -> np.ndarray:
         raise UnsupportedError(
             f"is encoded as {syntax.name}, which is not supported. Export it uncompressed"
         )
-    stored = pixels.pixel_array(data)
-    is_one_frame = stored.ndim == (2 if data.SamplesPerPixel == 1 else 3)
-    return stored[None] if is_one_frame else stored
+    if data.BitsAllocated == 1 and not syntax.is_compressed:
+        return (_unpacked(data, frame) for frame in frames)
+    return pixels.iter_pixels(data, indices=frames) if frames else iter(())
+
+
+def _unpacked(data: Dataset, frame: int) -> np.ndarray:
+    """Frames of one bit a pixel need not start on a byte."""
+    size = data.Rows * data.Columns
+    start, skipped = divmod(frame * size, 8)
+    packed = np.frombuffer(data.PixelData, np.uint8, (skipped + size + 7) // 8, start)
+    bits = np.unpackbits(packed, bitorder="little")
+    return bits[skipped : skipped + size].reshape(data.Rows, data.Columns)
 
 
 def frame_tag(data: Dataset, name: str, frame: int = 0) -> Any:

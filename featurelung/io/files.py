@@ -37,6 +37,7 @@ _BARE_DICOM = re.compile(rb"[\x02\x08]\0[\0\x01\x05\x08\x12\x16]\0(?:[A-Z]{2}|.\
 # These headers name a second file that holds their voxels.
 _DETACHED = (".mhd", ".nhdr")
 _DATA_FILE = re.compile(rb"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", re.MULTILINE)
+_NUMBERED_FILES = re.compile(r"(.*)%\d*[di](\S*)(?:\s+-?\d+)*")
 
 _FILE_CACHES: list[Any] = []
 _Value = TypeVar("_Value")
@@ -108,12 +109,24 @@ def _reader(path: Path, stamp: tuple[int, ...]) -> Any:
 
 def content_digest(path: Path) -> str:
     """Return a hash of the file's bytes."""
-    digest = _digest(path, _stamp(path))
-    found = path.suffix.lower() in _DETACHED and _DATA_FILE.search(path.read_bytes())
-    if found and found[1] != b"LOCAL":
-        data_file = path.parent / os.fsdecode(found[1])
-        digest += _digest(data_file, _stamp(data_file))
-    return digest
+    return "".join(_digest(file, _stamp(file)) for file in (path, *data_files(path)))
+
+
+def data_files(path: Path) -> list[Path]:
+    """Return the files that hold the voxels of a detached header: one, a list, or a pattern."""
+    if path.suffix.lower() not in _DETACHED:
+        return []
+    with reading(path):
+        header = path.read_bytes()
+    found = _DATA_FILE.search(header)
+    if found is None or found[1].upper() == b"LOCAL":
+        return []
+    names = [os.fsdecode(found[1])]
+    if names[0].split()[0] == "LIST":
+        names = list(filter(None, map(str.strip, os.fsdecode(header[found.end() :]).splitlines())))
+    elif numbered := _NUMBERED_FILES.fullmatch(names[0]):
+        return sorted(path.parent.glob(f"{numbered[1]}*{numbered[2]}"))
+    return [path.parent / name for name in names]
 
 
 def forget_files() -> None:

@@ -13,10 +13,18 @@ from pathlib import Path
 
 import numpy as np
 
+from featurelung._warnings import DataWarning
 from featurelung.io import files
 from featurelung.io.errors import ImageError, NoImageError, OnError, listing
 from featurelung.io.header import DicomRole, Header
-from featurelung.io.series import Series, SliceFile, assemble, split_copies
+from featurelung.io.series import (
+    Series,
+    SliceFile,
+    assemble,
+    by_orientation,
+    split_copies,
+    with_companions,
+)
 
 Found = Path | Series
 
@@ -50,7 +58,9 @@ class FolderContents:
     def warn(self) -> None:
         """Name what was left out, and the series that have gaps."""
         if self.left_out:
-            warnings.warn(f"Left out of {self.path}: {listing(self.left_out, 20)}.", stacklevel=3)
+            warnings.warn(
+                f"Left out of {self.path}: {listing(self.left_out, 20)}.", DataWarning, stacklevel=3
+            )
         for item in filter(_is_dicom_scan, self.found):
             grid = _header(item).grid
             if grid is not None and grid.offsets is not None:
@@ -58,6 +68,7 @@ class FolderContents:
                 warnings.warn(
                     f"The slices of {item.name} lie {gaps.min():.3g} to {gaps.max():.3g} mm apart."
                     " Some may be missing.",
+                    DataWarning,
                     stacklevel=3,
                 )
 
@@ -86,10 +97,12 @@ def search(
             else:
                 member = SliceFile(file, files.read_header(file), role)
                 stacks.setdefault((file.parent, role.series, role.stack), []).append(member)
-    for members in stacks.values():
+    assembled: list[Series] = []
+    for members in (group for stack in stacks.values() for group in by_orientation(stack)):
         distinct, copies = split_copies(members)
-        contents.found += assemble(distinct)
+        assembled += assemble(distinct)
         contents.left_out += [f"{item.path.name} (a copy)" for item in copies]
+    contents.found += with_companions(assembled)
     _leave_out_companions(contents, series)
     candidates, contents.found = list(_named(contents.found, failures)), []
     for item in candidates:

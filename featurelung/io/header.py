@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,9 @@ from featurelung.io.grid import Grid, Layout
 
 MAX_SIDE = 8192
 MAX_VOXELS = 2**30
+MAX_FOOTPRINT = 2**27
+# No pixel of a chest image is smaller or larger, and no voxel of a clinical CT smaller.
+_LEAST_PIXEL, _LEAST_VOXEL, _LARGEST_PIXEL = 0.01, 0.1, 50.0
 
 Spacing = tuple[float, ...]
 
@@ -29,7 +33,6 @@ class DicomRole:
     stack: tuple[Any, ...] | None = None
     acquisition: tuple[Any, ...] = ()
     instance: float = 0
-    uid: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,12 @@ class Header:
         Above 1, a viewer turns the picture, and other programs may not.
     frame_of_reference : str, optional
         DICOM's name for the space that the grid lies in.
+    uids : tuple of str
+        The UIDs of the DICOM files, from feet to head, by which contours name their slices.
+    companions : tuple of Header
+        The series that were found in the same study and space, this one among them.
+    has_stated_unit : bool
+        Whether the file names its unit of length, beyond the millimetres that writers default to.
     """
 
     shape: tuple[int, ...]
@@ -62,6 +71,9 @@ class Header:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     frame_of_reference: str | None = None
     dicom: DicomRole | None = None
+    uids: tuple[str, ...] = ()
+    companions: tuple[Header, ...] = ()
+    has_stated_unit: bool = False
 
     @classmethod
     def on_grid(cls, stored: Grid, **facts: Any) -> Header:
@@ -69,6 +81,19 @@ class Header:
         layout = stored.standard_layout()
         grid = stored.turned(layout)
         return cls(grid.shape, spacing=grid.spacing[1:], grid=grid, layout=layout, **facts)
+
+    def check_spacing(self) -> None:
+        """Refuse a spacing that can hardly be in millimetres."""
+        if self.spacing is None:
+            return
+        least = _LEAST_VOXEL if self.shape[0] > 1 and not self.dicom else _LEAST_PIXEL
+        is_tiny = min(self.spacing) < 0.999 * least and not self.has_stated_unit
+        if is_tiny or max(self.spacing) > _LARGEST_PIXEL:
+            raise UnsupportedError(
+                f"has an implausible spacing of {self.spacing[0]:.3g} mm, which is probably in"
+                " another unit, such as centimetres or metres. Save it in millimetres, or pass the"
+                " true spacing= to LungImage or read_scan"
+            )
 
 
 def check_size(shape: tuple[int, ...]) -> None:
@@ -84,4 +109,13 @@ def check_size(shape: tuple[int, ...]) -> None:
         raise UnsupportedError(
             f"has {n_slices} slices of {height} by {width} pixels, and the limit is "
             f"{MAX_VOXELS:,} voxels. Split the volume first"
+        )
+
+
+def check_reach(margins: Sequence[int], what: str, spacing: Spacing) -> None:
+    """Refuse a filter that would read so far around each voxel that no memory holds it."""
+    if max(margins) > MAX_SIDE or math.prod(2 * margin + 1 for margin in margins) > MAX_FOOTPRINT:
+        raise UnsupportedError(
+            f"is too fine for {what}, which at a spacing of {min(spacing):.3g} would read"
+            f" {max(margins):,} voxels each way. Check the sizes and the spacing: both are in mm"
         )

@@ -16,17 +16,26 @@ from featurelung.io.header import Header
 from featurelung.io.labels import Segment
 from featurelung.io.values import to_grey
 
+# ITK does not apply these fields, by which NRRD and MetaImage state another unit than millimetres.
+_UNITS_FIELD = re.compile(rb"^(?:(?:space )?units:|DistanceUnits *=)(.*)$", re.MULTILINE)
+_HEADER_END = re.compile(rb"\n\r?\n|\nElementDataFile")
+_LONGEST_HEADER = 2**14
+_MILLIMETRES = {"?": 1.0, "mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 1e-3, "\u00b5m": 1e-3}
+_WRITTEN_OUT = {"milli": "m", "centi": "c", "micro": "u", None: ""}
+
 
 def read_header(path: Path) -> Header:
     """Read the geometry."""
     reader = _open(path)
-    size = reader.GetSize()
+    size, scale = reader.GetSize(), _millimetres_in_unit(path)
+    spacing = scale * np.array(reader.GetSpacing())
     if len(size) == 2:
-        return Header((1, size[1], size[0]), spacing=reader.GetSpacing()[::-1])
+        return Header((1, size[1], size[0]), spacing=tuple(spacing[::-1].tolist()))
     if len(size) != 3:
         raise UnsupportedError(f"has {len(size)} dimensions. Save one 3D volume a file")
-    steps = (np.reshape(reader.GetDirection(), (3, 3)) * reader.GetSpacing()).T[::-1]
-    return Header.on_grid(Grid(size[::-1], np.array(reader.GetOrigin()), steps))
+    steps = (np.reshape(reader.GetDirection(), (3, 3)) * spacing).T[::-1]
+    grid = Grid(size[::-1], scale * np.array(reader.GetOrigin()), steps)
+    return Header.on_grid(grid, has_stated_unit=scale != 1)
 
 
 def decode(path: Path) -> np.ndarray:
@@ -43,8 +52,8 @@ def decode_layers(path: Path) -> np.ndarray:
     )
 
 
-def read_segments(path: Path) -> dict[Segment, tuple[int, int]]:
-    """Return the layer and the value of each segment that 3D Slicer lists in the header."""
+def read_segments(path: Path) -> dict[Segment, int]:
+    """Return the segments that 3D Slicer lists in the header, and the layer of each."""
     reader = _open(path)
     fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
     indices = [
@@ -53,10 +62,28 @@ def read_segments(path: Path) -> dict[Segment, tuple[int, int]]:
     segments = {}
     for index in sorted(indices):
         # Older files have a layer for each segment, and do not say so.
-        layer = int(fields.get(f"Segment{index}_Layer", index))
+        unstated = index if reader.GetNumberOfComponents() > 1 else 0
         value = int(fields.get(f"Segment{index}_LabelValue", 1))
-        segments[Segment(value, fields[f"Segment{index}_Name"])] = layer, value
+        segment = Segment(value, fields[f"Segment{index}_Name"], outside=0)
+        segments[segment] = int(fields.get(f"Segment{index}_Layer", unstated))
     return segments
+
+
+def _millimetres_in_unit(path: Path) -> float:
+    with path.open("rb") as file:
+        header = _HEADER_END.split(file.read(_LONGEST_HEADER), maxsplit=1)[0]
+    names = b" ".join(_UNITS_FIELD.findall(header)).decode(errors="replace").lower()
+    units = {_abbreviated(name) for name in names.replace('"', " ").split()} or {"mm"}
+    scales = {_MILLIMETRES.get(unit) for unit in units}
+    scale = scales.pop()
+    if scales or scale is None:
+        raise UnsupportedError(f"has its spacing in the units {names.strip()}. Save it in mm")
+    return scale
+
+
+def _abbreviated(unit: str) -> str:
+    found = re.fullmatch(r"(milli|centi|micro)?(?:met(?:er|re)|(?<=micro)n)s?", unit)
+    return _WRITTEN_OUT[found[1]] + "m" if found else unit
 
 
 def _open(path: Path) -> Any:

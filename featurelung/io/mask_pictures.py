@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from featurelung.io.errors import UnsupportedError
-from featurelung.io.labels import Label, select
+from featurelung.io.labels import Label, is_all, select, whole_numbers
 
 _FIX = "Save the mask as a PNG file, with 0 outside the region and one value inside"
 # JPEG's ringing stays below this grey level.
@@ -24,6 +24,16 @@ def decode_mask(path: Path, reader: Any, label: Label) -> np.ndarray:
     return region
 
 
+def label_values(path: Path, reader: Any) -> np.ndarray:
+    """Return each pixel's label. A blurred picture has none."""
+    channels, indices = reader.decode_channels(path), reader.decode_palette(path)
+    if indices is not None and _holds_labels(indices, channels):
+        return indices
+    values = _strength(channels)
+    is_blurred = reader.is_lossy(path) or _has_soft_edges(values)
+    return np.zeros_like(values) if is_blurred else whole_numbers(values)
+
+
 def _region(path: Path, reader: Any, label: Label) -> np.ndarray:
     channels, indices = reader.decode_channels(path), reader.decode_palette(path)
     is_lossy = reader.is_lossy(path)
@@ -31,7 +41,7 @@ def _region(path: Path, reader: Any, label: Label) -> np.ndarray:
         return select(indices, label)
     values = _strength(channels)
     if is_lossy or _has_soft_edges(values):
-        if label is not None:
+        if label is not None and not is_all(label):
             raise UnsupportedError(f"has blurred values, so no label can be chosen. {_FIX}")
         return _threshold(values, is_lossy)
     if label is None and 1 <= values.min() < values.max():

@@ -21,7 +21,8 @@ from featurelung.io.values import rescale
 
 # NIfTI's x and y point to the patient's right and front.
 _TO_LPS = np.array([-1.0, -1.0, 1.0])
-_MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
+# Metres and microns, by the three lowest bits of xyzt_units.
+_MILLIMETRES = {1: 1000.0, 3: 0.001}
 _LONGEST_HEADER = nibabel.Nifti2Header.sizeof_hdr
 _GEOMETRY = (
     *("dim", "pixdim", "xyzt_units", "qform_code", "sform_code"),
@@ -89,13 +90,15 @@ def _described(geometry: _Geometry) -> Header:
     size = header.get_data_shape()
     if len(size) < 2 or math.prod(size[3:]) != 1:
         raise UnsupportedError(f"has {len(size)} dimensions. Save one 3D volume a file")
-    scale = _MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)
+    scale = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
     spacing = scale * np.array(header.get_zooms()[:3][::-1], dtype=float)
     if len(size) == 2:
         return Header((1, size[1], size[0]), spacing=tuple(spacing.tolist()))
     if not (header["sform_code"] or header["qform_code"]):
-        return Header.on_grid(Grid.plain(size[2::-1], spacing.tolist()))
+        return Header.on_grid(Grid.plain(size[2::-1], spacing.tolist()), has_stated_unit=scale != 1)
     *steps, origin = scale * header.get_best_affine()[:3].T * _TO_LPS
     if not abs(np.linalg.det(steps)) > 0:
         raise ValueError("its affine gives the voxels no volume")
-    return Header.on_grid(Grid(size[2::-1], origin, np.array(steps[::-1])))
+    return Header.on_grid(
+        Grid(size[2::-1], origin, np.array(steps[::-1])), has_stated_unit=scale != 1
+    )

@@ -15,6 +15,7 @@ from featurelung.io.header import DicomRole, Header
 
 # Positions nearer than this many millimetres are the same.
 _SAME_PLACE = 0.01
+_SAME_STEP = 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +55,40 @@ class SliceFile:
         return self.role.instance if grid is None else float(grid.heights[0])
 
 
+def by_orientation(slices: Sequence[SliceFile]) -> list[list[SliceFile]]:
+    """Group the slices whose pixels have one size and direction, up to the headers' rounding."""
+    groups: list[list[SliceFile]] = []
+    for item in slices:
+        group = next((group for group in groups if _is_like(group[0], item)), None)
+        if group is None:
+            groups.append([item])
+        else:
+            group.append(item)
+    return groups
+
+
+def with_companions(found: Sequence[Series]) -> Iterator[Series]:
+    """Tell each series of the others in its study and space, on which a mask may be drawn."""
+
+    def space(header: Header) -> object:
+        return header.patient, header.dicom and header.dicom.study, header.frame_of_reference
+
+    spaces: dict[object, list[Header]] = {}
+    for series in found:
+        spaces.setdefault(space(series.header), []).append(series.header)
+    shared = {key: tuple(headers) for key, headers in spaces.items() if len(headers) > 1}
+    for series in found:
+        companions = shared.get(space(series.header), ())
+        yield replace(series, header=replace(series.header, companions=companions))
+
+
 def split_copies(slices: Sequence[SliceFile]) -> tuple[list[SliceFile], list[SliceFile]]:
     """Return the distinct slices, and the files that repeat one's UID and position."""
     firsts: dict[object, SliceFile] = {}
     copies = []
     for item in slices:
-        identity = (item.role.uid, item.height) if item.role.uid and item.header.grid else item.path
+        is_known = any(item.header.uids) and item.header.grid
+        identity = (item.header.uids, item.height) if is_known else item.path
         if firsts.setdefault(identity, item) is not item:
             copies.append(item)
     return list(firsts.values()), copies
@@ -76,7 +105,9 @@ def assemble(slices: Sequence[SliceFile]) -> Iterator[Series]:
         grid = None
         if grids and not has_repeats:
             grid = Grid.of_slices(grids[0], np.array([plane.origin for plane in grids]))
-        header = replace(first.header, shape=(len(members), *first.header.shape[1:]), grid=grid)
+        shape = (len(members), *first.header.shape[1:])
+        uids = tuple(item.header.uids[0] for item in members)
+        header = replace(first.header, shape=shape, grid=grid, uids=uids)
         paths = tuple(item.path for item in members)
         yield Series(first.path.parent, paths, header, uid, has_repeats=has_repeats)
 
@@ -93,6 +124,13 @@ def stack_pictures(paths: Sequence[Path]) -> Series:
             )
     header = Header((len(paths), *first.shape[1:]), first.units, first.spacing)
     return Series(paths[0].parent, tuple(paths), header)
+
+
+def _is_like(first: SliceFile, second: SliceFile) -> bool:
+    one, other = first.header.grid, second.header.grid
+    if one is None or other is None:
+        return one is other
+    return bool(np.abs(one.steps[1:] - other.steps[1:]).max() < _SAME_STEP)
 
 
 def _acquisitions(ordered: list[SliceFile]) -> list[list[SliceFile]]:

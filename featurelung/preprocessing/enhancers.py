@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from featurelung._estimator import POSITIVE, integer, parameters, real
+from featurelung._estimator import integer, parameters, real
 from featurelung.image.arrays import boundary, cluster_levels, stack_slices, to_unit_range
 from featurelung.image.hounsfield import LUNG_WINDOW
 from featurelung.image.loaded import LoadedImage
@@ -89,7 +89,7 @@ class HessianEnhancer(_GreyEnhancer):
 
     sigma: float = 2.5
 
-    _parameter_constraints = {"sigma": [POSITIVE]}
+    _parameter_constraints = {"sigma": [real(0, 100, "right")]}
 
     def _enhance(self, grey: np.ndarray, mask: np.ndarray) -> np.ndarray:
         radius = int(4 * self.sigma + 0.5)

@@ -24,7 +24,7 @@ from featurelung.image.record import as_spacing
 from featurelung.image.resampling import SPLINE_REACH, covering_box, resample, resample_mask
 from featurelung.image.steps import ImageStep
 from featurelung.io.grid import Box, Grid
-from featurelung.io.header import MAX_SIDE, Spacing, check_size
+from featurelung.io.header import MAX_SIDE, MAX_VOXELS, Spacing
 
 _ORDERS = {"linear": 1, "cubic": 3}
 
@@ -127,8 +127,15 @@ class Resampler(ImageStep):
             extent = np.multiply(self._kept_shape(image), image.required_spacing())
             sides = extent / as_spacing(self.spacing)[-2:]
         shape = (*image.shape[:-2], *(max(1, round(side)) for side in sides))
-        check_size(shape)
+        self._check_size(shape)
         return shape
+
+    def _check_size(self, shape: tuple[int, ...]) -> None:
+        if max(shape[-2:]) > MAX_SIDE or math.prod(shape) > MAX_VOXELS:
+            raise ValueError(
+                f"would have the shape {shape} after {self!r}, and the limits are {MAX_SIDE} a side"
+                f" and {MAX_VOXELS:,} voxels. Check that its spacing and the new one are in mm"
+            )
 
     def _grid(self, image: LoadedImage) -> Grid:
         return image.cached((self, "grid"), lambda: self._new_grid(image))
@@ -153,7 +160,7 @@ class Resampler(ImageStep):
             steps = np.array([old.normal * lengths[0], *old.steps[1:]])
         # Less a hair, or the rounding of a header's spacing would add a voxel.
         shape = tuple(max(1, math.ceil(side - 1e-3)) for side in (sides / scales).tolist())
-        check_size(shape)
+        self._check_size(shape)
         return _centred(old, shape, steps * scales[:, None], keep_slices=is_in_plane)
 
     def _crop(self, image: LoadedImage, box: Box) -> np.ndarray:

@@ -10,12 +10,13 @@ import pydicom
 import pytest
 import SimpleITK
 import tifffile
-from helpers import count_calls, dice, write_dicom, write_enhanced, write_rtstruct, write_series
+from helpers import count_calls, dice, write_dicom, write_enhanced, write_series
 from PIL import Image
 from pydicom.sr.codedict import codes
 from scipy import ndimage
 
 import featurelung as fl
+from featurelung.image import planes
 
 VOLUME = np.random.default_rng(0).integers(-1000, 200, (6, 20, 24)).astype(np.int16)
 LABELS = np.zeros(VOLUME.shape, np.uint8)
@@ -122,6 +123,8 @@ def test_a_mask_on_another_grid_lands_where_itk_puts_it(ct, tmp_path, spacing, a
     noise = np.random.default_rng(0).random((12, 30, 30))
     mask = itk_image((ndimage.gaussian_filter(noise, 2) > 0.5).astype("u1"), spacing, (-3, -14, 1))
     mask.SetDirection(SimpleITK.Euler3DTransform((0, 0, 0), angle, 0, angle).GetMatrix())
+    in_scan = itk_image(np.ones(VOLUME.shape, "u1"))
+    mask *= SimpleITK.Resample(in_scan, mask, interpolator=SimpleITK.sitkNearestNeighbor)
     expected = SimpleITK.Resample(
         mask, itk_image(VOLUME), interpolator=SimpleITK.sitkNearestNeighbor
     )
@@ -176,7 +179,9 @@ def test_slicers_cropped_and_layered_segments(ct, tmp_path):
     path = save(tmp_path / "a.seg.nrrd", image)
     for label, expected in (("nodule", LABELS == 1), (2, LABELS == 2), ("Halo", sphere)):
         np.testing.assert_array_equal(placed(ct, path, label), expected)
-    np.testing.assert_array_equal(placed(ct, path), sphere | (LABELS > 0))
+    np.testing.assert_array_equal(placed(ct, path, "all"), sphere | (LABELS > 0))
+    with pytest.raises(fl.ImageError, match=r"nodule.*cyst.*halo.*Choose one, or 'all'"):
+        placed(ct, path)
     with pytest.raises(fl.ImageError, match=r"several labels 1.*nodule.*halo"):
         placed(ct, path, 1)
 
@@ -184,12 +189,14 @@ def test_slicers_cropped_and_layered_segments(ct, tmp_path):
 @pytest.mark.parametrize("kind", ["BINARY", "LABELMAP"])
 def test_dicom_seg_without_its_empty_frames(ct, tmp_path, kind):
     path = write_seg(tmp_path / "seg.dcm", ct, LABELS, kind)
-    for label, expected in ((None, LABELS > 0), ("first", LABELS == 1), (2, LABELS == 2)):
+    for label, expected in (("all", LABELS > 0), ("first", LABELS == 1), (2, LABELS == 2)):
         np.testing.assert_array_equal(placed(ct, path, label), expected)
-    np.testing.assert_array_equal(placed(ct / "4.dcm", path), LABELS[4] > 0)
-    assert not placed(ct / "0.dcm", path).any()
+    np.testing.assert_array_equal(placed(ct / "4.dcm", path, "all"), LABELS[4] > 0)
+    assert not placed(ct / "0.dcm", path, "all").any()
     nifti = save(tmp_path / "ct.nii", itk_image(VOLUME))
-    np.testing.assert_array_equal(placed(nifti, path), LABELS > 0)
+    np.testing.assert_array_equal(placed(nifti, path, "All"), LABELS > 0)
+    with pytest.raises(fl.ImageError, match=r"first.*second.*Choose one"):
+        placed(ct, path)
     with pytest.raises(fl.ImageError, match=r"no label 'third'.*1 \('first'\), 2 \('second'\)"):
         placed(ct, path, "third")
     with pytest.raises(fl.ImageError, match="DICOM SEG, not an image"):
@@ -199,39 +206,20 @@ def test_dicom_seg_without_its_empty_frames(ct, tmp_path, kind):
 def test_fractional_seg_is_cut_at_one_half(ct, tmp_path):
     path = write_seg(tmp_path / "seg.dcm", ct, np.array([0, 0.7, 0.3])[LABELS], "FRACTIONAL")
     np.testing.assert_array_equal(placed(ct, path), LABELS == 1)
+    faint = write_seg(tmp_path / "faint.dcm", ct, 3 / 255 * (LABELS > 0), "FRACTIONAL")
+    assert not placed(ct, faint).any()
 
 
 def test_another_scans_seg_is_refused(ct, tmp_path):
     write_series(tmp_path / "other", VOLUME, FrameOfReferenceUID="1.2.8")
     with pytest.raises(fl.ImageError, match="another scan"):
-        placed(tmp_path / "other", write_seg(tmp_path / "seg.dcm", ct, LABELS))
-
-
-def square(low, high, index):
-    """Outline the pixels from `low` to `high` of a slice."""
-    corners = np.array([(0, 0), (0, 1), (1, 1), (1, 0)]) * (high - low + 1) + low - 0.5
-    return np.column_stack([corners, [index] * 4]) * SPACING + ORIGIN
-
-
-def test_rtstruct_with_holes_and_islands(ct, tmp_path):
-    ring = [square(3, 12, 1), square(5, 10, 1), square(7, 8, 1), square(2, 4, 4)]
-    path = write_rtstruct(tmp_path / "rs.dcm", {"Body": [square(0, 19, 0)], "GTV": ring})
-    expected = np.zeros(VOLUME.shape, bool)
-    expected[1, 3:13, 3:13], expected[1, 5:11, 5:11] = True, False
-    expected[1, 7:9, 7:9] = expected[4, 2:5, 2:5] = True
-    for label in ("GTV", 2):
-        np.testing.assert_array_equal(placed(ct, path, label), expected)
-    with pytest.raises(fl.ImageError, match=r"Body.*GTV.*Choose one"):
-        placed(ct, path)
-    far = write_rtstruct(tmp_path / "far.dcm", {"GTV": [square(3, 12, 90)]})
-    with pytest.raises(fl.ImageError, match="does not overlap"):
-        placed(ct, far)
+        placed(tmp_path / "other", write_seg(tmp_path / "seg.dcm", ct, LABELS), 1)
 
 
 def test_a_manifest_chooses_labels_for_scans_and_for_slices(ct, tmp_path, monkeypatch):
     write_seg(tmp_path / "seg.dcm", ct, LABELS)
     (tmp_path / "manifest.csv").write_text(
-        "image,nodule_mask,nodule_label\nct,seg.dcm,first\nct,seg.dcm,2\nct,seg.dcm,\n"
+        "image,nodule_mask,nodule_label\nct,seg.dcm,first\nct,seg.dcm,2\nct,seg.dcm,all\n"
     )
     expected = [LABELS == 1, LABELS == 2, LABELS > 0]
     scans = fl.load_dataset(tmp_path, sample="scan").images
@@ -240,9 +228,7 @@ def test_a_manifest_chooses_labels_for_scans_and_for_slices(ct, tmp_path, monkey
         fl.AnnotatedMask("nodule").transform(scans)
     )
     np.testing.assert_allclose(means[:, 0], [VOLUME[mask].mean() for mask in expected])
-    from featurelung.io import dicom_masks
-
-    reads = count_calls(monkeypatch, dicom_masks, "read_planes")
+    reads = count_calls(monkeypatch, planes, "read_drawing")
     slices = [image.annotations["nodule"] for image in fl.load_dataset(tmp_path).images]
     np.testing.assert_array_equal(slices, np.concatenate(expected))
     assert len(reads) == 3
@@ -406,7 +392,7 @@ def test_a_mask_beside_a_turned_picture(tmp_path):
         ("dcmqi_23x38/image", "dcmqi_23x38/nrrd/label.nrrd", [1], 322),
         ("highdicom/ct", "highdicom/seg_image_ct_binary.dcm", [None], 638),
         ("highdicom/ct", "highdicom/seg_image_ct_binary_overlap.dcm", [1, 2], 80),
-        ("highdicom/ct", "highdicom/seg_image_ct_true_fractional.dcm", [None], 661),
+        ("highdicom/ct", "highdicom/seg_image_ct_true_fractional.dcm", [None], 638),
         ("slicer/CTChest4.nrrd", "slicer/Segmentation.seg.nrrd", ["right lung"], 34_450),
         ("slicer/CTChest4.nrrd", "slicer/SegmentationOverlapping.seg.nrrd", ["left lung"], 33_700),
         (

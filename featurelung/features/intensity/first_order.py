@@ -17,6 +17,7 @@ from featurelung.features.intensity.statistics import (
 )
 from featurelung.features.intensity.volume_histogram import (
     IVH_FEATURES,
+    MAX_STEPS,
     describe_ivh,
     steps_of_number,
     steps_of_width,
@@ -88,7 +89,7 @@ class IntensityFeatures(LevelExtractor):
     _parameter_constraints = {
         **{option: ["boolean"] for option in _OPTIONAL},
         "ivh_bin_width": [POSITIVE, None],
-        "ivh_n_levels": [integer(2), None],
+        "ivh_n_levels": [integer(2, MAX_STEPS), None],
     }
     _works_in_3d = True
 

@@ -13,10 +13,16 @@ IVH_FEATURES = (
     "intensity_difference",
     "area_under_curve",
 )
+MAX_STEPS = 10_000_000
 
 
 def steps_of_width(low: float, high: float, width: float | None) -> tuple[np.ndarray, np.ndarray]:
     """Return the bins' lower edges and centres; without a width, the bins are whole numbers."""
+    if (high - low) / (width or 1) > MAX_STEPS:
+        raise ValueError(
+            f"needs over {MAX_STEPS:,} bins of width {width or 1:g} for its values from {low:g} to"
+            f" {high:g}. Raise ivh_bin_width, or give ivh_n_levels"
+        )
     if width is None:
         centres = np.arange(round(low), round(high) + 1.0)
         return centres - 0.5, centres

@@ -13,7 +13,7 @@ from featurelung.image.loaded import LoadedImage
 from featurelung.image.responses import response_units
 from featurelung.image.steps import ImageStep
 from featurelung.io.grid import Box
-from featurelung.io.header import Spacing
+from featurelung.io.header import Spacing, check_reach
 
 _Item = TypeVar("_Item")
 
@@ -89,7 +89,10 @@ class ResponseMap(ImageStep):
         return self._respond(np.ascontiguousarray(padded, np.float32), self._filter_spacing(image))
 
     def _margins_in(self, image: LoadedImage) -> list[int]:
-        return [0, *self._margins(self._filter_spacing(image))][-image.ndim :]
+        spacing = self._filter_spacing(image)
+        margins = self._margins(spacing)
+        check_reach(margins, repr(self), spacing)
+        return [0, *margins][-image.ndim :]
 
 
 def for_axes(parameter: str, items: Sequence[_Item], ndim: int) -> Sequence[_Item]:
