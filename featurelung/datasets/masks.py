@@ -20,7 +20,7 @@ from featurelung.image.record import LungImage, as_images
 from featurelung.image.resampling import resample_mask
 from featurelung.image.sources import SeriesSource, Source
 from featurelung.io.atomic import written_whole
-from featurelung.io.errors import ImageError
+from featurelung.io.errors import ImageError, blaming
 from featurelung.io.grid import Grid
 from featurelung.io.header import Spacing
 from featurelung.io.pictures import write_png
@@ -263,6 +263,6 @@ def _write_seg(path: Path, mask: np.ndarray, region: str, scan: Source, algorith
     stored = layout.to_stored(mask)
     is_even = len(stored) > 1 and grid.offsets is None
     gap = grid.turned(layout.inverse()).spacing[0] if is_even else None
-    dicom_seg.write(
-        path, stored, region, paths[::-1] if 0 in layout.flips else paths, gap, algorithm
-    )
+    ordered = paths[::-1] if 0 in layout.flips else paths
+    with blaming(scan.label, "write_masks"):
+        dicom_seg.write(path, stored, region, ordered, gap, algorithm)

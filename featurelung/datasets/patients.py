@@ -27,7 +27,7 @@ def found_patients(samples: Sequence[Sample]) -> list[tuple[str, str]] | None:
         (sample.cells.get("label"), name or sample.cells["image"])
         for sample, name in zip(samples, in_layout, strict=True)
     }
-    ids = [header and header.patient for header in headers]
+    ids = [header.patient if header else None for header in headers]
     if len(owners) > 1:
         ids = _unless_constant(ids)
     found = []
@@ -63,7 +63,7 @@ def id_in_name(source: Source, pattern: str) -> str:
 def split_patients(sources: Sequence[Source], patients: Sequence[str]) -> dict[str, list[str]]:
     """Return each patient whom DICOM names and who has several of these ids, with those ids."""
     headers = [_dicom_header(source.scan or source) for source in sources]
-    ids = _unless_constant([header and header.patient for header in headers])
+    ids = _unless_constant([header.patient if header else None for header in headers])
     given: dict[str, dict[str, None]] = {}
     for named, study, patient in zip(ids, _studies(headers), patients, strict=True):
         if name := named or study:

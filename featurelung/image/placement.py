@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,10 +17,10 @@ from featurelung.image.mask_names import picture_names, without_ending
 from featurelung.image.resampling import covering_box, resample_mask
 from featurelung.image.sources import SeriesSource, Source
 from featurelung.io import files, folders
-from featurelung.io.errors import ImageError, NoImageError, UnsupportedError
+from featurelung.io.errors import ImageError, NoImageError, UnsupportedError, reading
 from featurelung.io.grid import Box, Layout
 from featurelung.io.header import Header
-from featurelung.io.labels import labels_of
+from featurelung.io.labels import Segment, SharedLabel, choose, is_all, labels_of
 from featurelung.io.mask_files import decode_region, read_segments
 
 _placed = RecentVolumes()
@@ -66,9 +67,9 @@ def masks_of_slices(mask: MaskFile, scan: Source, region: str) -> list[MaskFile]
     by_name = {without_ending(path.name): path for path in paths}
     for names in picture_names(scan, region):
         if len(set(names)) == len(names) and all(name in by_name for name in names):
-            return [MaskFile(by_name[name], mask.label) for name in names]
+            return _with_shared_label(mask, [by_name[name] for name in names])
     if len(paths) == len(scan.slices()) and (len(paths) == 1 or _is_stored_upright(scan)):
-        return [MaskFile(path, mask.label) for path in paths]
+        return _with_shared_label(mask, paths)
     if not any(map(_is_one_picture, paths)):
         return [mask] * len(scan.slices())
     raise ImageError(
@@ -77,6 +78,20 @@ def masks_of_slices(mask: MaskFile, scan: Source, region: str) -> list[MaskFile]
         f" {mask.path} belongs to which. Save the mask as NIfTI, or name each picture after its"
         " slice's file",
     )
+
+
+def _with_shared_label(mask: MaskFile, paths: Sequence[Path]) -> list[MaskFile]:
+    """Return a mask for each slice's file. It is enough that one of them holds the label."""
+    label = mask.label
+    if label is not None and not is_all(label) and len(paths) > 1:
+        found: dict[str, Segment] = {}
+        for path in paths:
+            found |= {str(segment.number): segment for segment in read_segments(path)}
+            if str(label) in found:
+                break
+        with reading(mask.path):
+            label = SharedLabel(choose(found.values(), label)[0].number)
+    return [MaskFile(path, label) for path in paths]
 
 
 def _slice_of_placed(mask: MaskFile, image: Source, region: str) -> np.ndarray:
@@ -151,7 +166,8 @@ def _place_folder(mask: MaskFile, image: Source, region: str, is_by_slice: bool)
     if others or isinstance(series, Path):
         raise UnsupportedError("is a folder of several masks. Name one of its files")
     layout = series.header.layout
-    planes = [layout.to_standard(decode_region(path, mask.label)) for path in series.paths]
+    parts = _with_shared_label(mask, series.paths)
+    planes = [layout.to_standard(decode_region(part.path, part.label)) for part in parts]
     stored = layout.to_stored(np.concatenate(planes))
     return _place_volume(stored, series.header, image.header, mask.path, is_by_slice)
 

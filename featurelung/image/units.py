@@ -21,7 +21,8 @@ def common_units(images: Sequence[LungImage], step: str) -> str:
         raise ValueError(f"{step} needs at least one image to fit.")
     votes: Counter[str] = Counter()
     first_with: dict[str, LungImage] = {}
-    unstated, errors = [], []
+    errors: list[ImageError] = []
+    unstated = []
     for image in images:
         with _noting(errors), blaming(image.source.label, step):
             if image._given.units or image.source.header.units:

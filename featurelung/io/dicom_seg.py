@@ -81,7 +81,7 @@ def write(
     seg.save_as(path)
 
 
-def _description(label: str, algorithm: str) -> Dataset:
+def _description(label: str, algorithm: str) -> highdicom.seg.SegmentDescription:
     name = label.lower()
     category, kind = _coded(re.sub(r"[_-]|[ _-]?\d+$", " ", _SIDE.sub("", name)).strip())
     segment = highdicom.seg.SegmentDescription(1, label, category, kind, "MANUAL")
@@ -150,7 +150,8 @@ def _source(original: Dataset, shared: dict[str, object]) -> Dataset:
 
 def _item(**tags: object) -> Dataset:
     item = Dataset()
-    item.update(tags)
+    for name, value in tags.items():
+        setattr(item, name, value)
     return item
 
 

@@ -13,8 +13,8 @@ from featurelung.io.grid import Grid, Layout
 MAX_SIDE = 8192
 MAX_VOXELS = 2**30
 MAX_FOOTPRINT = 2**27
-# No pixel of a chest image is smaller or larger, and no voxel of a clinical CT smaller.
-_LEAST_PIXEL, _LEAST_VOXEL, _LARGEST_PIXEL = 0.01, 0.1, 50.0
+# No pixel of a chest image is smaller or larger, and hardly a voxel of a clinical CT smaller.
+_LEAST_PIXEL, _LEAST_VOXEL, _LARGEST_PIXEL = 0.01, 0.15, 50.0
 
 Spacing = tuple[float, ...]
 
@@ -86,11 +86,13 @@ class Header:
         """Refuse a spacing that can hardly be in millimetres."""
         if self.spacing is None:
             return
-        least = _LEAST_VOXEL if self.shape[0] > 1 and not self.dicom else _LEAST_PIXEL
-        is_tiny = min(self.spacing) < 0.999 * least and not self.has_stated_unit
+        finest, least = min(self.spacing), _LEAST_PIXEL
+        if self.grid and self.shape[0] > 1 and not self.dicom:
+            finest, least = min(self.grid.spacing), _LEAST_VOXEL
+        is_tiny = finest < least and not self.has_stated_unit
         if is_tiny or max(self.spacing) > _LARGEST_PIXEL:
             raise UnsupportedError(
-                f"has an implausible spacing of {self.spacing[0]:.3g} mm, which is probably in"
+                f"has an implausible spacing of {finest:.3g} mm, which is probably in"
                 " another unit, such as centimetres or metres. Save it in millimetres, or pass the"
                 " true spacing= to LungImage or read_scan"
             )

@@ -33,6 +33,10 @@ class Segment:
         return f"{self.number}" + (f" ({self.name!r})" if self.name else "")
 
 
+class SharedLabel(int):
+    """A value among the files of a scan's slices, which any one of them may lack."""
+
+
 def is_all(label: Label) -> bool:
     """Tell whether a label asks for every segment."""
     return isinstance(label, str) and label.strip().casefold() == ALL
@@ -88,6 +92,8 @@ def select(values: np.ndarray, label: Label = None) -> np.ndarray:
     if label is None or is_all(label):
         return whole_numbers(values) != 0
     values = whole_numbers(values, allows_negative=True)
+    if isinstance(label, SharedLabel):
+        return values == int(label)
     (segment,) = choose(segments_in(values), label)
     return values == segment.number
 

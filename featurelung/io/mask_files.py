@@ -50,7 +50,7 @@ def _from_layers(path: Path, reader: Any, label: Label) -> np.ndarray:
     if not segments and layers.shape[-1] == 1:
         return _from_label_map(layers[..., 0], label)
     if not segments:
-        return select(layers, label).any(axis=-1)
+        return np.logical_or.reduce(select(layers, label), axis=-1)
     inside = np.zeros(layers.shape[:-1], bool)
     for segment in choose(segments, label):
         inside |= layers[..., segments[segment]] == segment.number

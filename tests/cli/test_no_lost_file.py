@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from command_line import contents, run
 
+from featurelung.cli.output import results
 from featurelung.io.atomic import clear_drafts, draft_folder, written_whole
 
 REGIONS = ("lung", "left_lung", "right_lung", "lesion", "consolidation", "tumour")
@@ -32,6 +33,29 @@ def test_a_named_file_is_replaced_only_on_request(study):
     assert out.read_text() == "old"
     run("extract", study, "--out", out, "--overwrite")
     assert len(pd.read_csv(out)) == 20
+    assert out.with_name("edited1_features.csv").read_text() == "old"
+
+
+def write_result(folder, text, overwrite, meanwhile=lambda: None):
+    with results(folder, ["f.csv"], overwrite, [], chosen="f.csv") as draft:
+        (draft / "f.csv").write_text(text)
+        meanwhile()
+
+
+def test_overwriting_keeps_a_table_that_was_edited(tmp_path):
+    out = tmp_path / "out"
+    write_result(out, "first", False)
+    write_result(out, "second", True, lambda: (out / "f.csv").write_text("my notes"))
+    write_result(out, "third", True)
+    tables = {path.name: path.read_text() for path in out.glob("*.csv")}
+    assert tables == {"f.csv": "third", "edited1_f.csv": "my notes"}
+
+
+def test_of_two_runs_on_one_output_neither_is_lost(tmp_path):
+    out = tmp_path / "out"
+    with pytest.raises(FileExistsError, match=r"appeared while.*other_run1"):
+        write_result(out, "slow", False, lambda: write_result(out, "quick", False))
+    assert [(out / name).read_text() for name in ("f.csv", "other_run1/f.csv")] == ["quick", "slow"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,8 @@
+import re
+import zipfile
+
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 import SimpleITK
@@ -67,6 +71,36 @@ def test_xlsx(load, tmp_path):
     ]
     pd.DataFrame(rows).to_excel(tmp_path / "m.xlsx", header=False, index=False)
     assert_clean(fl.load_dataset(tmp_path / "m.xlsx"))
+
+
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        ("><f>X</f><v/>", None),
+        ("><f>X</f><v>0</v>", None),
+        (' t="e"><f>X</f><v>#REF!</v>', None),
+        (' t="str"><f>X</f><v>north</v>', "north"),
+        (' t="str"><f>X</f><v></v>', ""),
+    ],
+)
+def test_a_formula_needs_its_value(load, tmp_path, stored, expected):
+    book = openpyxl.Workbook()
+    for row in (["image", "site"], ["scans/a.png", "=X"], ["scans/b.png", "south"]):
+        book.active.append(row)
+    book.save(tmp_path / "draft.xlsx")
+    with (
+        zipfile.ZipFile(tmp_path / "draft.xlsx") as draft,
+        zipfile.ZipFile(tmp_path / "m.xlsx", "w") as edited,
+    ):
+        for name in draft.namelist():
+            edited.writestr(
+                name, re.sub('(?<=r="B2").*?(?=</c>)', stored, draft.read(name).decode())
+            )
+    if expected is None:
+        with pytest.raises(ValueError, match=r"formulas without values.*B2"):
+            fl.load_dataset(tmp_path / "m.xlsx")
+    else:
+        assert fl.load_dataset(tmp_path / "m.xlsx").frame["site"].tolist() == [expected, "south"]
 
 
 @pytest.mark.parametrize(

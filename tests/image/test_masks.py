@@ -170,6 +170,59 @@ def test_labels_of_a_label_map(ct, tmp_path):
         placed(ct, save(tmp_path / "swapped.nii.gz", itk_image(VOLUME)))
 
 
+@pytest.mark.parametrize(
+    ("values", "label"),
+    [
+        (np.int32([0, 2**20, 2**20 + 1])[LABELS], 2**20),
+        (np.float32([0.00002, 0.99998, 7.00004])[LABELS], 1),
+        (np.int16([-1024, 1, 2])[LABELS], 1),
+        (np.uint8([255, 1, 2])[LABELS], 1),
+    ],
+    ids=["large", "scaled", "negative outside", "bright outside"],
+)
+def test_labels_as_other_programs_store_them(ct, tmp_path, values, label):
+    path = save(tmp_path / "mask.nii", itk_image(values))
+    np.testing.assert_array_equal(placed(ct, path, label), LABELS == 1)
+    if abs(values.flat[0]) > 1:
+        with pytest.raises(fl.ImageError, match=r"background may not be 0|negative"):
+            placed(ct, path)
+
+
+def test_a_label_that_only_some_slices_pictures_hold(ct, tmp_path):
+    (tmp_path / "masks").mkdir()
+    for index, plane in enumerate(LABELS):
+        Image.fromarray(plane).save(tmp_path / f"masks/{index}.png")
+    np.testing.assert_array_equal(placed(ct, tmp_path / "masks", 2), LABELS == 2)
+    with pytest.raises(fl.ImageError, match=r"no label 3. Its labels are: 1, 2"):
+        placed(ct, tmp_path / "masks", 3)
+
+
+@pytest.mark.parametrize("spacing", [SPACING, (1, 1, 1)])
+@pytest.mark.parametrize("is_cropped", [False, True])
+def test_a_scan_that_lost_its_origin_is_refused(tmp_path, spacing, is_cropped):
+    scan = save(tmp_path / "ct.nii", itk_image(VOLUME, spacing, (0, 0, 0)))
+    mask = itk_image(LABELS, origin=(-1, -2.9, 0))
+    with pytest.raises(fl.ImageError, match="the scan only a placeholder"):
+        placed(scan, save(tmp_path / "mask.nii", mask[2:20, 2:19] if is_cropped else mask))
+
+
+def test_a_scan_that_truly_lies_at_the_origin_takes_crops_and_finer_masks(tmp_path):
+    scan = save(tmp_path / "ct.nii", itk_image(VOLUME, origin=(0, 0, 0)))
+    mask = itk_image(LABELS, origin=(0, 0, 0))
+    for other in (
+        mask[2:20, 2:19],
+        SimpleITK.Expand(mask, (3, 3, 3), SimpleITK.sitkNearestNeighbor),
+    ):
+        np.testing.assert_array_equal(placed(scan, save(tmp_path / "m.nii", other)), LABELS > 0)
+
+
+def test_a_region_mostly_beyond_the_scan_is_refused(ct, tmp_path):
+    path = save(tmp_path / "mask.nii", itk_image(LABELS, origin=(-10, -20, -5)))
+    with pytest.raises(fl.ImageError, match="47% of its region beyond the scan"):
+        placed(ct, path, 1)
+    assert placed(ct, path, 2).sum() == 25
+
+
 def test_slicers_cropped_and_layered_segments(ct, tmp_path):
     sphere = ndimage.binary_dilation(LABELS == 1)
     image = itk_image(np.stack([LABELS, sphere.astype("u1")], axis=-1))[2:, 1:19]

@@ -255,3 +255,20 @@ def test_a_folder_of_pictures_as_a_scan(tmp_path):
     Image.fromarray(stack[0, 1:]).save(folder / "12.png")
     with pytest.raises(fl.ImageError, match=r"not one scan.*12\.png"):
         fl.read_scan(folder)
+
+
+def test_pydicoms_remarks_do_not_reach_the_user(tmp_path):
+    volume = np.full((3, 8, 8), -900)
+    with pytest.warns(UserWarning, match="Invalid value for VR UI"):
+        write_series(tmp_path / "ct", volume, series="1.02.x", FrameOfReferenceUID="1.007")
+    with warnings.catch_warnings(action="error"):
+        scan = fl.read_scan(tmp_path / "ct", masks={"lung": volume < 0})
+        (seg,) = fl.write_masks([scan], tmp_path, format="seg")
+        assert fl.read_scan(tmp_path / "ct", masks={"lung": seg}).masks["lung"].all()
+        np.testing.assert_array_equal(scan.pixels, volume)
+
+
+def test_surplus_pixels_name_their_file(tmp_path):
+    path = write_dicom(tmp_path / "a.dcm", np.zeros((8, 8)), Columns=6)
+    with pytest.warns(UserWarning, match=r"a\.dcm holds more pixels"):
+        _ = fl.LungImage(path).pixels
