@@ -82,7 +82,9 @@ class _Stack:
         has_one_each = all(len(plane.named) == 1 for plane in drawing.planes)
         if named and (not tags or (has_one_each and len(named.uids) == named.shape[0] > 1)):
             return self._of_slices(named)
-        is_like_scan = set(tags) == {image.metadata.get("slice_thickness_mm")}
+        # A tag that repeats the scan's thickness says nothing of how far its slices overlap.
+        thickness = image.metadata.get("slice_thickness_mm")
+        is_like_scan = set(tags) == {thickness} and not _all_named(drawing)
         if image in known and _fills_slices(self.origins, self.scan, may_stand_alone=is_like_scan):
             return self._of_slices(image)
         if tags:
@@ -209,8 +211,10 @@ def _names_images(drawing: Drawing, series: Header) -> bool:
 
 
 def _names(drawing: Drawing, series: Header) -> bool:
+    """Acquisitions may share a series' UID, so that counts only where its images cannot tell."""
     is_listed = series.dicom is not None and series.dicom.series in drawing.series
-    return is_listed or _names_images(drawing, series)
+    images_tell = series.shape[0] > 1 and _all_named(drawing)
+    return _names_images(drawing, series) or (is_listed and not images_tell)
 
 
 def _slab(plane: Grid, normal: np.ndarray, low: float, high: float) -> Grid:

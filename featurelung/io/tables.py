@@ -16,13 +16,13 @@ _PADDED_NUMBER = re.compile(r"^0*(\d+)(?:[.,]0+)?$")
 
 
 def check_spelling(values: pd.Series, place: Callable[[object], str] = "row {}".format) -> None:
-    """Refuse values that differ only in case, spacing, zeros or type. Blank cells pass.
+    """Refuse values that differ only in case, spacing, zeros, type or a full stop.
 
-    `place` says where the row with an index lies.
+    Blank cells pass. `place` says where the row with an index lies.
     """
     spellings: dict[str, tuple[object, object]] = {}
     for index, value in values.dropna().drop_duplicates().astype(object).items():
-        plain = " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
+        plain = " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split()).rstrip(".")
         first, spelling = spellings.setdefault(_PADDED_NUMBER.sub(r"\1", plain), (index, value))
         if plain and spelling != value:
             where = f" ({place(first).rpartition(', ')[2]})" if place(first) != place(index) else ""

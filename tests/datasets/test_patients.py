@@ -101,7 +101,8 @@ def test_a_tidied_frame_reaches_its_images(load):
 
 
 @pytest.mark.parametrize(
-    "values", [["North", "north"], ["a b", "a  b "], ["7", "007"], [7, "7"], ["1.0", None, "1"]]
+    "values",
+    [["North", "north"], ["a b", "a  b "], ["a", "a."], ["7", "007"], [7, "7"], ["1.0", None, "1"]],
 )
 @pytest.mark.parametrize("dtype", [object, "category"])
 def test_two_spellings_of_a_value(values, dtype):

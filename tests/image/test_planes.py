@@ -143,6 +143,10 @@ def test_the_files_own_tags(tmp_path):
     for measures in ({"SliceThickness": 3}, {"SliceThickness": 6, "SpacingBetweenSlices": -3}):
         seg = write_seg(tmp_path / "seg.dcm", [10, 30], measures=measures)
         assert filled(thin, seg) == [9, 10, 11, 29, 30, 31]
+    overlapping = write_ct(tmp_path / "overlapping", THIN, SliceThickness=3)
+    for named, expected in ((None, [10]), (uid(1), [10]), (uid(2), [9, 10, 11])):
+        seg = write_seg(tmp_path / "seg.dcm", [10], measures={"SliceThickness": 3}, named=named)
+        assert filled(overlapping, seg) == expected
     rtstruct = write_rtstruct(tmp_path / "rs.dcm", {"a": [square(10)]}, ContourSlabThickness=3)
     assert filled(thin, rtstruct) == [9, 10, 11]
 
