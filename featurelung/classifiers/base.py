@@ -75,6 +75,15 @@ def as_decision(scores: np.ndarray) -> np.ndarray:
     return (scores[:, 1] - scores[:, 0]) / 2 if scores.shape[1] == 2 else scores
 
 
+def sigmoid_of_negated(values: np.ndarray) -> np.ndarray:
+    """Return 1 / (1 + exp(values)), in place. SciPy's expit is not vectorised."""
+    # An overflow gives the right limit, 0.
+    with np.errstate(over="ignore"):
+        np.exp(values, out=values)
+    values += 1
+    return np.divide(1, values, out=values)
+
+
 def column_scaling(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's mean and standard deviation, with 1 for a constant column."""
     mean = X.mean(axis=0)

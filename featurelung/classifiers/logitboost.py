@@ -7,12 +7,14 @@ from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import softmax
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from featurelung._estimator import POSITIVE, integer, parameters, real
-from featurelung.classifiers.base import Classifier, as_decision
-from featurelung.classifiers.trees import LEAF, Tree, TreeGrower, predict_trees
+from featurelung._jit import kernel
+from featurelung.classifiers.base import Classifier, as_decision, sigmoid_of_negated
+from featurelung.classifiers.splits import LEAF, SUM, WEIGHT
+from featurelung.classifiers.trees import Tree, TreeGrower, predict_trees
 
 _LARGEST_RESPONSE = 4.0
 _LEAST_WEIGHT = 1e-10
@@ -99,20 +101,11 @@ class LogitBoostClassifier(Classifier):
         is_member = labels == np.arange(len(self.classes_))[:, None]
         is_member = is_member[1:] if len(is_member) == 2 else is_member
         sums = np.zeros(is_member.shape)
+        step = self.learning_rate * (1.0 if len(sums) == 1 else 1 - 1 / len(sums))
         trees = []
         for _ in range(self.n_estimators):
-            # One output is the second class's log-odds; several are centred by the softmax.
-            probabilities = expit(sums) if len(sums) == 1 else softmax(sums, axis=0)
-            for output, (p, truth) in enumerate(zip(probabilities, is_member, strict=True)):
-                responses = (2.0 * truth - 1) / np.maximum(
-                    np.where(truth, p, 1 - p), 1 / _LARGEST_RESPONSE
-                )
-                tree, fitted = grower.grow(
-                    responses, weights * np.maximum(p * (1 - p), _LEAST_WEIGHT)
-                )
-                step = self.learning_rate * (1 if len(sums) == 1 else 1 - 1 / len(sums))
-                sums[output] += step * fitted
-                trees.append(tree._replace(value=step * tree.value))
+            for p, truth, scores in zip(_probabilities(sums), is_member, sums, strict=True):
+                trees.append(grower.boost(_working_pairs(p, truth, weights), step, scores))
         self._keep(trees)
         return self
 
@@ -144,7 +137,8 @@ class LogitBoostClassifier(Classifier):
         self.feature_importances_ = gains / (gains.sum() or 1.0)
 
     def _logits(self, X: Any) -> np.ndarray:
-        return self._sum_trees(self._checked(X), self.roots_)
+        # Rounded, so that classes that tie do so whatever the order of the training rows.
+        return self._sum_trees(self._checked(X), self.roots_).round(12)
 
     def _staged_logits(self, X: Any) -> Iterator[np.ndarray]:
         check_is_fitted(self)
@@ -159,3 +153,20 @@ class LogitBoostClassifier(Classifier):
     def _sum_trees(self, X: np.ndarray, roots: np.ndarray) -> np.ndarray:
         sums = predict_trees(X, roots, **self.trees_)
         return sums * [-0.5, 0.5] if sums.shape[1] == 1 else sums - sums.mean(axis=1, keepdims=True)
+
+
+def _probabilities(sums: np.ndarray) -> np.ndarray:
+    """One output is the second class's log-odds; several are centred by the softmax."""
+    return sigmoid_of_negated(-sums) if len(sums) == 1 else softmax(sums, axis=0)
+
+
+@kernel
+def _working_pairs(p: np.ndarray, is_member: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return each row's working weight, and that times its working response."""
+    pairs = np.empty((len(p), 2))
+    for row in range(len(p)):
+        sign, p_true = (1.0, p[row]) if is_member[row] else (-1.0, 1 - p[row])
+        weight = weights[row] * max(p[row] * (1 - p[row]), _LEAST_WEIGHT)
+        pairs[row, WEIGHT] = weight
+        pairs[row, SUM] = weight * sign / max(p_true, 1 / _LARGEST_RESPONSE)
+    return pairs

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from featurelung._jit import kernel
-
-LEAF = -1
+from featurelung.classifiers.splits import (
+    CELL_WIDTH,
+    COLUMNS_AT_ONCE,
+    LEAF,
+    SUM,
+    TIE,
+    WEIGHT,
+    fill_histogram,
+    partition,
+    split_by_histogram,
+    split_by_order,
+)
 
 _HISTOGRAM_BUDGET = 2**28
-_WEIGHT, _SUM, _COUNT = 0, 1, 2
-# Gains this close are a tie, which the first candidate wins whatever the rounding.
-_TIE = 1 + 1e-9
+# With more rows than this for each bin, histograms are faster than sorted rows.
+_MOST_ROWS_A_BIN = 6
+# So many rows walk down a tree side by side, so that none waits for its own last step.
+_BLOCK = 64
 
 
 class Tree(NamedTuple):
@@ -38,37 +50,49 @@ class TreeGrower:
         min_leaf: int,
         min_share: float,
     ) -> None:
-        self.bins = np.empty(X.shape[::-1], np.uint8)
-        self.edges = np.zeros((X.shape[1], max_bins, 2))
-        self.n_bins = np.array(
-            [
-                _bin_column(column, np.argsort(column), weights, bins, edges)
-                for column, bins, edges in zip(
-                    map(np.ascontiguousarray, X.T), self.bins, self.edges, strict=True
-                )
-            ]
+        n_rows, n_features = X.shape
+        # Filled up with constant columns, which are never split.
+        self.bins = np.zeros((n_features + -n_features % COLUMNS_AT_ONCE, n_rows), np.uint8)
+        self.edges = np.zeros((n_features, max_bins, 2))
+        n_bins = max(
+            _bin_column(column, np.argsort(column), weights, bins, edges)
+            for column, bins, edges in zip(
+                map(np.ascontiguousarray, X.T), self.bins, self.edges, strict=False
+            )
         )
-        self.max_leaves, self.min_leaf = min(max_leaves, len(X)), min_leaf
+        self.max_leaves, self.min_leaf = min(max_leaves, n_rows), min_leaf
         # Less than this is the rounding error of subtracted histograms.
         self.min_share = max(min_share, 1e-13)
-        shape = (X.shape[1], self.n_bins.max(), 3)
-        n_kept = min(self.max_leaves, _HISTOGRAM_BUDGET // (8 * int(np.prod(shape))))
-        self.histograms = np.empty((n_kept + 1, *shape))
+        # Only one of these two is used, and the other stays empty.
+        self.order, n_histograms = np.empty((0, 0), np.uint32), 0
+        shape = (len(self.bins), n_bins, CELL_WIDTH)
+        if n_rows <= _MOST_ROWS_A_BIN * n_bins:
+            self.order = np.argsort(self.bins[:n_features], kind="stable").astype(np.uint32)
+        else:
+            n_histograms = 1 + min(self.max_leaves, _HISTOGRAM_BUDGET // (8 * math.prod(shape)))
+        self.histograms = _aligned_empty((n_histograms, *shape))
 
     def grow(self, targets: np.ndarray, weights: np.ndarray) -> tuple[Tree, np.ndarray]:
         """Return the tree, and its prediction for each training row."""
-        *arrays, fitted = _grow(
-            self.bins,
-            self.n_bins,
-            self.edges,
-            weights,
-            weights * targets,
-            self.max_leaves,
-            self.min_leaf,
-            self.min_share * weights.sum(),
-            self.histograms,
+        fitted = np.zeros(len(targets))
+        return self.boost(np.column_stack([weights, weights * targets]), 1.0, fitted), fitted
+
+    def boost(self, pairs: np.ndarray, step: float, scores: np.ndarray) -> Tree:
+        """Fit rows of weight and weighted target; add `step` times the fit to their `scores`."""
+        return Tree(
+            *_grow(
+                self.bins,
+                self.edges,
+                self.order.copy(),
+                self.histograms,
+                pairs,
+                self.max_leaves,
+                self.min_leaf,
+                self.min_share,
+                step,
+                scores,
+            )
         )
-        return Tree(*arrays), fitted
 
 
 @kernel
@@ -81,15 +105,39 @@ def predict_trees(
     value: np.ndarray,
 ) -> np.ndarray:
     """Sum trees whose arrays lie end to end; `roots[round, output]` is where each starts."""
-    sums = np.zeros((len(X), roots.shape[1]))
-    for row in range(len(X)):
-        for stage in range(len(roots)):
-            for output in range(roots.shape[1]):
-                node = root = roots[stage, output]
-                while feature[node] != LEAF:
-                    node = root + left[node] + (X[row, feature[node]] > threshold[node])
-                sums[row, output] += value[node]
-    return sums
+    # A leaf leads to itself, so every row takes as many steps as the tree is deep, with no branch.
+    tested, limit = np.zeros(len(feature), np.uint32), np.full(len(feature), np.inf)
+    following, depth = np.zeros(len(feature), np.uint32), np.zeros(len(feature), np.int64)
+    starts, n_steps = roots.ravel(), np.zeros(roots.size, np.int64)
+    for tree, root in enumerate(starts):
+        node = last = root
+        while node <= last:
+            following[node] = node
+            if feature[node] != LEAF:
+                child = root + left[node]
+                tested[node], limit[node], following[node] = feature[node], threshold[node], child
+                depth[child] = depth[child + 1] = depth[node] + 1
+                last, n_steps[tree] = max(last, child + 1), max(n_steps[tree], depth[child])
+            node += 1
+    sums, nodes = np.zeros((roots.shape[1], len(X))), np.empty(_BLOCK, np.uint32)
+    for first in range(0, len(X), _BLOCK):
+        block = X[first : first + _BLOCK]
+        for tree, root in enumerate(starts):
+            nodes[:] = root
+            for _ in range(n_steps[tree]):
+                for row in range(len(block)):
+                    at = nodes[row]
+                    nodes[row] = following[at] + np.uint32(block[row, tested[at]] > limit[at])
+            own = sums[tree % len(sums), first:]
+            for row in range(len(block)):
+                own[row] += value[nodes[row]]
+    return sums.T
+
+
+def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """Return floats that start on a cache line, so that no cell lies across two."""
+    buffer = np.empty(math.prod(shape) + 8)
+    return buffer[-buffer.ctypes.data // 8 % 8 :][: math.prod(shape)].reshape(shape)
 
 
 @kernel
@@ -109,7 +157,7 @@ def _bin_column(
         if column[row] != edges[current, 1]:
             n_distinct -= 1
             n_free = len(edges) - current - 1
-            if n_free and (n_distinct <= n_free or held * n_free * _TIE >= remaining):
+            if n_free and (n_distinct <= n_free or held * n_free * TIE >= remaining):
                 current, held = current + 1, 0.0
                 edges[current, 0] = column[row]
             edges[current, 1] = column[row]
@@ -120,141 +168,84 @@ def _bin_column(
 
 
 @kernel
-def _fill(
-    histogram: np.ndarray, bins: np.ndarray, rows: np.ndarray, weights: np.ndarray, sums: np.ndarray
-) -> None:
-    own_weights, own_sums = weights[rows], sums[rows]
-    for feature in range(len(bins)):
-        column, cells = bins[feature], histogram[feature].ravel()
-        cells[:] = 0
-        for i in range(len(rows)):
-            cell = np.uint64(3) * column[rows[i]]
-            cells[cell] += own_weights[i]
-            cells[cell + np.uint64(_SUM)] += own_sums[i]
-            cells[cell + np.uint64(_COUNT)] += 1
-
-
-@kernel
-def _best_split(
-    histogram: np.ndarray, n_bins: np.ndarray, edges: np.ndarray, min_leaf: int, least_weight: float
-) -> tuple[float, int, int, float]:
-    """Return the largest fall in squared error, with its feature, last left bin and threshold."""
-    weight, total, count = (
-        histogram[0, :, _WEIGHT].sum(),
-        histogram[0, :, _SUM].sum(),
-        histogram[0, :, _COUNT].sum(),
-    )
-    mean = total / weight
-    best, best_feature, best_bin = 1e-20, LEAF, 0
-    for feature in range(len(histogram)):
-        cells = histogram[feature]
-        left_weight = left_sum = left_count = 0.0
-        for b in range(n_bins[feature] - 1):
-            left_weight += cells[b, _WEIGHT]
-            left_sum += cells[b, _SUM]
-            left_count += cells[b, _COUNT]
-            right_weight = weight - left_weight
-            excess = (left_sum - mean * left_weight) ** 2
-            # The gain is weight * excess / (left_weight * right_weight); dividing is slow.
-            if (
-                excess > best * _TIE * left_weight * right_weight
-                and min(left_count, count - left_count) >= min_leaf
-                and min(left_weight, right_weight) > least_weight
-                and cells[b, _COUNT] > 0
-            ):
-                best, best_feature, best_bin = excess / (left_weight * right_weight), feature, b
-    if best_feature == LEAF:
-        return 0.0, LEAF, 0, 0.0
-    above = best_bin + 1
-    while histogram[best_feature, above, _COUNT] == 0:
-        above += 1
-    low, high = edges[best_feature, best_bin, 1], edges[best_feature, above, 0]
-    middle = low / 2 + high / 2
-    return best * weight, best_feature, best_bin, middle if middle < high else low
-
-
-@kernel
-def _partition(rows: np.ndarray, column: np.ndarray, last_left_bin: int) -> int:
-    """Move the left child's rows to the front, in order, and count them."""
-    right = np.empty_like(rows)
-    n_left = n_right = 0
-    for row in rows:
-        rows[n_left] = right[n_right] = row
-        goes_left = column[row] <= last_left_bin
-        n_left += goes_left
-        n_right += not goes_left
-    for i in range(n_right):
-        rows[n_left + i] = right[i]
-    return n_left
-
-
-@kernel
 def _grow(
     bins: np.ndarray,
-    n_bins: np.ndarray,
     edges: np.ndarray,
-    weights: np.ndarray,
-    sums: np.ndarray,
+    order: np.ndarray,
+    histograms: np.ndarray,
+    pairs: np.ndarray,
     max_leaves: int,
     min_leaf: int,
-    least_weight: float,
-    histograms: np.ndarray,
+    min_share: float,
+    step: float,
+    scores: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
     """A leaf keeps its histogram while slots last, so its larger child's is a subtraction.
 
     Slot 0 is scratch space for the leaves that get none.
     """
-    most = 2 * max_leaves - 1
+    most, least_weight = 2 * max_leaves - 1, min_share * pairs[:, WEIGHT].sum()
     feature, left = np.full(most, LEAF, np.int32), np.zeros(most, np.int32)
     threshold, gain = np.zeros(most), np.zeros(most)
-    last_bin, slot, start, stop = np.zeros((4, most), np.int64)
-    rows = np.arange(len(weights)).astype(np.uint32)
+    last_bin, next_bin, slot, start, stop = np.zeros((5, most), np.int64)
+    rows, spare = np.empty(len(pairs), np.uint32), np.empty(len(pairs), np.uint32)
+    for index in range(len(rows)):
+        rows[index] = index
     n_nodes, n_slots, parent = 1, 1, -1
     stop[0] = len(rows)
-    fresh = larger = 0
-    while True:
+    smaller = larger = 0
+    while n_nodes < most:
         # The root, or else the two children of the last split, smaller first.
-        for node in range(max(n_nodes - 2, 0), n_nodes):
-            child = fresh if node == max(n_nodes - 2, 0) else larger
-            if child != fresh and slot[parent] and slot[fresh]:
-                slot[child] = slot[parent]
-                whole, part = histograms[slot[child]].ravel(), histograms[slot[fresh]].ravel()
-                for i in range(len(whole)):
-                    whole[i] -= part[i]
-            else:
-                if n_slots < len(histograms):
-                    slot[child], n_slots = n_slots, n_slots + 1
-                _fill(
-                    histograms[slot[child]], bins, rows[start[child] : stop[child]], weights, sums
+        for turn in range(min(n_nodes, 2)):
+            child = larger if turn else smaller
+            if len(order):
+                split = split_by_order(
+                    order, start[child], stop[child], bins, pairs, min_leaf, least_weight
                 )
-            split = _best_split(histograms[slot[child]], n_bins, edges, min_leaf, least_weight)
-            gain[child], feature[child], last_bin[child], threshold[child] = split
+            else:
+                if turn and slot[parent] and slot[smaller]:
+                    slot[child] = slot[parent]
+                    _subtract(histograms[slot[child]].ravel(), histograms[slot[smaller]].ravel())
+                else:
+                    if n_slots < len(histograms):
+                        slot[child], n_slots = n_slots, n_slots + 1
+                    own = rows[start[child] : stop[child]]
+                    fill_histogram(histograms[slot[child]], bins, own, pairs)
+                split = split_by_histogram(histograms[slot[child]], min_leaf, least_weight)
+            gain[child], feature[child], last_bin[child], next_bin[child] = split
         parent, best = -1, 0.0
         for node in range(n_nodes):
-            if left[node] == 0 and gain[node] > best * _TIE:
+            if left[node] == 0 and gain[node] > best * TIE:
                 parent, best = node, gain[node]
         if parent < 0:
             break
-        middle = start[parent] + _partition(
-            rows[start[parent] : stop[parent]], bins[feature[parent]], last_bin[parent]
-        )
+        first, last, column = start[parent], stop[parent], bins[feature[parent]]
+        middle = first + partition(rows[first:last], column, last_bin[parent], spare)
+        if n_nodes + 2 < most:
+            for index in range(len(order)):
+                partition(order[index, first:last], column, last_bin[parent], spare)
+        low = edges[feature[parent], last_bin[parent], 1]
+        high = edges[feature[parent], next_bin[parent], 0]
+        threshold[parent] = low / 2 + high / 2 if low / 2 + high / 2 < high else low
         left[parent] = n_nodes
-        start[n_nodes], stop[n_nodes], start[n_nodes + 1], stop[n_nodes + 1] = (
-            start[parent],
-            middle,
-            middle,
-            stop[parent],
-        )
-        is_left_larger = middle - start[parent] > stop[parent] - middle
-        fresh, larger = n_nodes + is_left_larger, n_nodes + 1 - is_left_larger
+        start[n_nodes], stop[n_nodes] = first, middle
+        start[n_nodes + 1], stop[n_nodes + 1] = middle, last
+        is_left_larger = middle - first > last - middle
+        smaller, larger = n_nodes + is_left_larger, n_nodes + 1 - is_left_larger
         n_nodes += 2
-        if n_nodes == most:
-            break
-    value, fitted = np.zeros(n_nodes), np.empty(len(rows))
+    value = np.zeros(n_nodes)
     for node in range(n_nodes):
         if left[node] == 0:
-            own = rows[start[node] : stop[node]]
-            feature[node], gain[node], value[node] = LEAF, 0.0, sums[own].sum() / weights[own].sum()
+            own, weight, total = rows[start[node] : stop[node]], 0.0, 0.0
             for row in own:
-                fitted[row] = value[node]
-    return feature[:n_nodes], threshold[:n_nodes], left[:n_nodes], value, gain[:n_nodes], fitted
+                weight, total = weight + pairs[row, WEIGHT], total + pairs[row, SUM]
+            feature[node], gain[node], value[node] = LEAF, 0.0, step * total / weight
+            for row in own:
+                scores[row] += value[node]
+    return feature[:n_nodes], threshold[:n_nodes], left[:n_nodes], value, gain[:n_nodes]
+
+
+@kernel
+def _subtract(whole: np.ndarray, part: np.ndarray) -> None:
+    for index in range(len(whole)):
+        whole[index] -= part[index]

@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import RobustScaler, StandardScaler
 
 from featurelung.classifiers.logitboost import LogitBoostClassifier
-from featurelung.classifiers.trees import LEAF
+from featurelung.classifiers.splits import LEAF
 
 # Steps after which each column still depends on one feature alone.
 _BY_COLUMN = (StandardScaler, RobustScaler, SelectorMixin)
