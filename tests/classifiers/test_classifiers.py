@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 from sklearn.datasets import make_classification
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, recall_score
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 from sklearn.tree import DecisionTreeRegressor
@@ -85,6 +86,40 @@ def test_elm_generalises_with_many_units_and_unscaled_columns():
     assert log_loss(y[100:], model.predict_proba(X[100:])) < 0.5
 
 
+@pytest.mark.parametrize("n_patients", [40, 8])
+def test_elm_chooses_the_penalty_that_refitting_would(n_patients):
+    X, y = problem(40, 3, flip_y=0.2)
+    patients = np.arange(40) % n_patients
+    model = fl.ELMClassifier(30, class_weight="balanced", random_state=0).fit(X, y, patients)
+    hidden, targets = expit(scale(X) @ model.hidden_weights_ + model.hidden_bias_), np.eye(3)[y]
+    weights = 40 / 3 / np.bincount(y)[y]
+
+    def error(alpha):
+        held_out = cross_val_predict(
+            Ridge(alpha, fit_intercept=False),
+            hidden,
+            targets,
+            cv=list(LeaveOneGroupOut().split(X, y, patients)),
+            params={"sample_weight": weights},
+        )
+        return weights @ np.sum((held_out - targets) ** 2, axis=1) / 40
+
+    best, *neighbours = (error(model.alpha_ * 10**power) for power in (0, -1, -0.25, 0.25, 1))
+    assert best < min(neighbours)
+    assert model.error_variance_ == pytest.approx(best)
+
+
+def test_elm_is_not_fooled_by_a_patients_other_slices():
+    rng = np.random.default_rng(0)
+    patients = np.repeat(np.arange(40), 8)
+    X, y = rng.normal(size=(40, 50))[patients], patients % 2
+    by_slice, by_patient = (fl.ELMClassifier(random_state=0).fit(X, y, g) for g in (None, patients))
+    assert by_slice.alpha_ < 1 < 100 < by_patient.alpha_
+    assert np.abs(by_patient.predict_proba(rng.normal(size=(50, 50))) - 0.5).mean() < 0.15
+    with pytest.warns(fl.SafeguardWarning, match="One training patient"):
+        fl.ELMClassifier().fit(X, y, np.zeros(len(y)))
+
+
 def plain_logitboost(X, y, weights, rounds, rate, leaves):
     n_classes = y.max() + 1
     F = np.zeros((len(y), n_classes))
@@ -104,15 +139,29 @@ def plain_logitboost(X, y, weights, rounds, rate, leaves):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("budget", [0, 20_000, 2**28])
+@pytest.mark.parametrize("budget", [0, 30_000, 2**28, "sorted rows"])
 def test_logitboost_equals_a_plain_reference(n_classes, seed, budget, monkeypatch):
     monkeypatch.setattr(trees, "_HISTOGRAM_BUDGET", budget)
+    monkeypatch.setattr(trees, "_MOST_ROWS_A_BIN", 500 if budget == "sorted rows" else 0)
     X, y = problem(500, n_classes, seed, flip_y=0.2)
     X, weights = np.round(X * 4), np.random.default_rng(seed).uniform(0.5, 2, 500)
     model = fl.LogitBoostClassifier(8, 0.3, 6, min_samples_leaf=10).fit(X, y, weights)
     np.testing.assert_allclose(
         model.predict_proba(X), plain_logitboost(X, y, weights, 8, 0.3, 6), atol=1e-8
     )
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (90, 37), (700, 5)])
+def test_logitboosts_two_searches_grow_the_same_trees(shape, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=shape), np.arange(shape[0]) % 2
+    X[:, ::3] = np.round(X[:, ::3])
+    forests = []
+    for rows_a_bin in (0, 1000):
+        monkeypatch.setattr(trees, "_MOST_ROWS_A_BIN", rows_a_bin)
+        forests.append(fl.LogitBoostClassifier(10, max_leaf_nodes=12).fit(X, y).trees_)
+    for name, array in forests[0].items():
+        np.testing.assert_allclose(array, forests[1][name])
 
 
 def test_logitboost_worked_example():
