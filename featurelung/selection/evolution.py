@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -39,13 +39,14 @@ class Breeder:
     mutation_rate: float
     rng: np.random.Generator
 
-    def founders(self, count: int) -> list[Subset]:
-        """Return random subsets."""
-        density = min(0.5, min(self.max_features, _STARTING_SIZE) / self.n_features)
-        return [
-            self._feasible((self.rng.random(self.n_features) < density).tolist())
-            for _ in range(count)
-        ]
+    def founders(self, count: int, promising: Sequence[Sequence[int]]) -> list[Subset]:
+        """Return up to half of promising subsets, and random ones as large as the first of them."""
+        size = len(promising[0]) if promising else min(self.max_features, _STARTING_SIZE)
+        genes = self.rng.random((count, self.n_features)) < min(0.5, size / self.n_features)
+        for row, features in zip(genes[: count // 2], promising, strict=False):
+            row[:] = False
+            row[features] = True
+        return [self._feasible(row.tolist()) for row in genes]
 
     def offspring(self, population: list[Individual], count: int) -> list[Subset]:
         """Return children by tournament, uniform crossover and bit flips."""
@@ -67,6 +68,35 @@ class Breeder:
         elif len(chosen) > self.max_features:
             bits[self.rng.permutation(chosen)[self.max_features :]] = 0
         return bits.tobytes()
+
+
+def evolve(
+    subsets: list[Subset],
+    fitness: Callable[[list[np.ndarray]], list[float]],
+    breeder: Breeder,
+    n_generations: int,
+    n_elites: int,
+) -> tuple[np.ndarray, list[dict[str, float]], int]:
+    """Return the fittest subset's features, each generation's figures, and the subsets scored."""
+    known: dict[Subset, float] = {}
+    history: list[dict[str, float]] = []
+    while True:
+        new = [subset for subset in dict.fromkeys(subsets) if subset not in known]
+        known.update(zip(new, fitness([_features(subset) for subset in new]), strict=True))
+        population = sorted((Individual(known[subset], subset) for subset in subsets), reverse=True)
+        best = max(known, key=known.__getitem__)
+        mean = float(np.mean([individual.fitness for individual in population]))
+        history.append(
+            {"best_fitness": known[best], "mean_fitness": mean, "n_features": best.count(1)}
+        )
+        if len(history) > n_generations:
+            return _features(best), history, len(known)
+        elites = [elite.subset for elite in population[: min(n_elites, len(population) - 1)]]
+        subsets = elites + breeder.offspring(population, len(population) - len(elites))
+
+
+def _features(subset: Subset) -> np.ndarray:
+    return np.frombuffer(subset, np.uint8).nonzero()[0]
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import sklearn
-from sklearn.base import clone, is_classifier
+from sklearn.base import ClassifierMixin, clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.preprocessing import StandardScaler
 
@@ -35,9 +35,7 @@ class EstimatorFitness:
         self.X, self.y, self.folds, self.estimator = X, y, folds, estimator
         is_needed = patients is not None and uses_patients(estimator)
         self.patients = np.asarray(patients) if is_needed else None
-        self.scorer = check_scoring(estimator, scoring)
-        if scoring == "accuracy" and is_classifier(estimator):
-            self.scorer = _accuracy
+        self.scorer = scorer_for(estimator, scoring)
         self._is_checked = False
 
     def __call__(self, columns: np.ndarray) -> float:
@@ -143,6 +141,15 @@ def standardised(X: np.ndarray) -> np.ndarray:
         .set_output(transform="default")
         .fit_transform(np.asarray(X, dtype=np.float64))
     )
+
+
+def scorer_for(estimator: Any, scoring: Any) -> Any:
+    """Return scikit-learn's scorer, or for accuracy a faster one."""
+    scores_accuracy = getattr(type(estimator), "score", None) is ClassifierMixin.score
+    is_accuracy = scoring == "accuracy" or (scoring is None and scores_accuracy)
+    if is_accuracy and is_classifier(estimator):
+        return _accuracy
+    return check_scoring(estimator, scoring)
 
 
 def _accuracy(estimator: Any, X: np.ndarray, y: np.ndarray) -> float:

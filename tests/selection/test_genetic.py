@@ -5,13 +5,15 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
-from sklearn.preprocessing import scale
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import featurelung as fl
-from featurelung.selection import fitness
+from featurelung.selection import fitness, svm
 
 X, Y = make_classification(
     240,
@@ -59,9 +61,51 @@ def test_closed_form_equals_ridge_regression():
     assert ours(np.arange(5)) == pytest.approx(1 + errors.mean() / y.var())
 
 
+@pytest.mark.parametrize("scoring", [None, "accuracy", "balanced_accuracy", "roc_auc"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        SVC(),
+        SVC(C=5, gamma="auto", class_weight="balanced"),
+        SVC(gamma=0.01),
+        make_pipeline(StandardScaler(), SVC()),
+    ],
+)
+def test_precomputed_kernels_score_as_the_svc_does(model, scoring):
+    table = np.column_stack([X * np.linspace(0.5, 2, 24) + np.arange(24), np.ones(240)])
+    y, folds = Y == 0 if scoring in (None, "roc_auc") else Y, list(StratifiedKFold(3).split(X, Y))
+    assert svm.KernelFitness.suits(model, scoring, table)
+    ours = svm.KernelFitness(table, y, folds, model, scoring)
+    for columns in (np.array([24]), np.arange(1, 9), np.arange(25)):
+        expected = cross_val_score(model, table[:, columns], y, cv=folds, scoring=scoring)
+        assert ours(columns) == pytest.approx(expected.mean(), abs=1e-3)
+
+
+@pytest.mark.parametrize("C", [0.01, 1, 1000])
+@pytest.mark.parametrize("class_weight", [None, {"a": 3, "b": 0.5}])
+def test_our_solver_finds_libsvms_machine(C, class_weight):
+    kernel, y = rbf_kernel(X, X[:160], gamma=0.05), np.where(Y == 0, "a", "b")
+    rows = np.random.default_rng(0).permutation(160)
+    train = kernel[rows][:, rows], y[rows]
+    ours, theirs = (
+        model.fit(*train).decision_function(kernel[:, rows])
+        for model in (
+            svm.TwoClassSVC(C, class_weight, 1e-6),
+            SVC(C=C, kernel="precomputed", class_weight=class_weight, tol=1e-6),
+        )
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_other_kernels_and_a_users_scorer_see_the_features():
+    assert not svm.KernelFitness.suits(SVC(kernel="poly"), None, X)
+    selector = fl.GeneticSelector(SVC(), scoring=lambda model, X, y: X.shape[1], **SMALL).fit(X, Y)
+    assert selector.history_[-1]["best_fitness"] == pytest.approx(selector.support_.sum(), abs=0.01)
+
+
 def test_finds_the_informative_features_and_never_loses_its_best():
     y = X[:, :3].sum(axis=1) > 0
-    selector = fl.GeneticSelector(size_penalty=0.1, random_state=0).fit(X, y)
+    selector = fl.GeneticSelector(scoring="accuracy", size_penalty=0.1, random_state=0).fit(X, y)
     assert selector.support_[:3].all()
     assert selector.support_.sum() < 8
     assert np.all(np.diff([generation["best_fitness"] for generation in selector.history_]) >= 0)
@@ -74,9 +118,9 @@ def test_no_subset_is_scored_twice_and_all_are_feasible(monkeypatch):
         fitness.RidgeFitness, "__call__", lambda self, c: seen.append(tuple(c)) or original(self, c)
     )
     wide = np.random.default_rng(0).normal(size=(60, 3000))
-    selector = fl.GeneticSelector(max_features=10, n_generations=5, random_state=0).fit(
-        wide, Y[::4]
-    )
+    selector = fl.GeneticSelector(
+        scoring="accuracy", max_features=10, n_generations=5, random_state=0
+    ).fit(wide, Y[::4])
     assert len(seen) == len(set(seen)) == selector.n_evaluations_
     assert all(1 <= len(columns) <= 10 for columns in seen)
 
@@ -93,8 +137,8 @@ def test_seed_zero_repeats_and_global_generators_are_untouched():
 
 
 def test_generator_as_cv():
-    selector = fl.GeneticSelector(cv=KFold(3).split(X), **SMALL).fit(X, Y)
-    expected = fl.GeneticSelector(cv=KFold(3), **SMALL).fit(X, Y)
+    selector = fl.GeneticSelector(cv=KFold(3).split(X), scoring="accuracy", **SMALL).fit(X, Y)
+    expected = fl.GeneticSelector(cv=KFold(3), scoring="accuracy", **SMALL).fit(X, Y)
     assert pickle.loads(pickle.dumps(selector)).history_ == expected.history_
 
 

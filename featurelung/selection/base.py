@@ -1,0 +1,124 @@
+"""What our selectors share: a table in which each patient counts once."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import orth
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from featurelung._estimator import Estimator, one_of, parameters
+from featurelung._warnings import DataWarning
+
+_MOST_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Weighs rows so that each patient counts once, however many rows they have."""
+
+    weights: np.ndarray
+    n_patients: int
+
+    @classmethod
+    def of(cls, X: np.ndarray, groups: Any) -> Rows:
+        """Without `groups`, each row is a patient. The weights sum to one."""
+        check_consistent_length(X, groups)
+        patients = np.arange(len(X)) if groups is None else np.asarray(groups)
+        _, owner, counts = np.unique(patients, return_inverse=True, return_counts=True)
+        return cls(1 / counts[owner] / len(counts), len(counts))
+
+    def normalised(self, X: np.ndarray) -> np.ndarray:
+        """Return columns whose dot products are their correlations; a constant one is all zeros."""
+        mean = self.weights @ X
+        columns = (X - mean) * np.sqrt(self.weights)[:, None]
+        deviation = np.sqrt(np.einsum("ij,ij->j", columns, columns))
+        columns /= np.where(deviation > 1e-12 * np.abs(mean), deviation, np.inf)
+        return columns
+
+    def targets(self, y: np.ndarray, classifies: bool) -> np.ndarray:
+        """Return the outcome as uncorrelated, normalised columns: one, or one less than classes."""
+        if classifies:
+            return orth(self.normalised(y[:, None] == np.unique(y)), rcond=1e-8)
+        return self.normalised(y[:, None].astype(np.float64))
+
+
+@parameters
+class Selector(SelectorMixin, Estimator):
+    """A selector whose `fit` takes the rows' patients as `groups`.
+
+    Attributes
+    ----------
+    support_ : boolean array
+        Which columns are kept. At least one always is.
+    """
+
+    __metadata_request__fit = {"groups": True}
+
+    def _keep(self, columns: Any) -> None:
+        self.support_ = np.isin(np.arange(self.n_features_in_), columns)
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.support_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+@parameters
+class SupervisedSelector(Selector):
+    """A selector for classes or a number.
+
+    Parameters
+    ----------
+    outcome : {"classes", "number"}, optional
+        What y holds. By default a number if it has fractions or over ten distinct numbers, so
+        state "number" for grades.
+    """
+
+    outcome: str | None = None
+
+    _parameter_constraints = {"outcome": [one_of("classes", "number"), None]}
+
+    def _checked(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Return X and y as arrays, and whether y holds classes."""
+        self._validate_params()
+        is_finite = not get_tags(self).input_tags.allow_nan
+        X, y = validate_data(self, X, y, ensure_min_samples=2, ensure_all_finite=is_finite)
+        classifies = self._classifies(y)
+        if classifies:
+            check_classification_targets(y)
+        if len(np.unique(y)) < 2:
+            raise ValueError(
+                f"{type(self).__name__} needs at least two classes or values, but y has one class."
+            )
+        return X, y, classifies
+
+    def _classifies(self, y: np.ndarray) -> bool:
+        if self.outcome is not None:
+            return self.outcome == "classes"
+        if y.dtype.kind not in "iuf":
+            return True
+        n_distinct = len(np.unique(y))
+        if y.dtype.kind != "f" and n_distinct > _MOST_CLASSES:
+            warnings.warn(
+                f"y holds {n_distinct} distinct integers, which {type(self).__name__} takes for a"
+                " number. State outcome='number' or outcome='classes'.",
+                DataWarning,
+                stacklevel=4,
+            )
+        return n_distinct <= _MOST_CLASSES and bool(np.all(y % 1 == 0))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags

@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+from scipy.stats import multivariate_t
+
+import featurelung as fl
+from featurelung.selection import evidence
+from featurelung.selection.base import Rows
+
+
+def selected(X, y, groups=None, **settings):
+    selector = fl.GeneticSelector(random_state=0, **settings).fit(X, y, groups)
+    return set(selector.get_support(True).tolist())
+
+
+def noise(n_rows, n_columns, seed=0):
+    return np.random.default_rng(seed).normal(size=(n_rows, n_columns))
+
+
+def test_the_evidence_is_the_density_of_the_labels_under_the_prior():
+    X = noise(40, 6)
+    y, rows = X[:, 0] + X[:, 1] > 0, Rows.of(X, None)
+    fitness = evidence.EvidenceFitness(X, y, rows, classifies=True)
+    # Without the mean, 39 dimensions are left; no degrees of freedom is the scale-free prior.
+    centring = np.linalg.svd(np.eye(40) - 1 / 40)[0][:, :39].T
+    standardised = centring @ (X / X.std(axis=0))[:, fitness.candidates]
+
+    def log_density(subset):
+        covariance = np.eye(39) + standardised[:, subset] @ standardised[:, subset].T / 100
+        return multivariate_t(shape=covariance, df=1e-9).logpdf(centring @ y)
+
+    for subset in ([0], [1, 4], [0, 1, 2, 3, 5]):
+        expected = log_density(subset) - log_density([]) - fitness.cost * len(subset)
+        assert fitness(np.array(subset)) == pytest.approx(expected, abs=1e-6)
+
+
+def test_growing_a_regression_adds_up_to_the_fitness():
+    X = noise(60, 5)
+    y, rows = X[:, :3].argmax(axis=1), Rows.of(X, np.arange(60) % 25)
+    fitness = evidence.EvidenceFitness(X, y, rows, classifies=True)
+    model, total = evidence.Regression(rows.targets(y, True), 25), 0
+    for column in rows.normalised(X)[:, fitness.candidates].T:
+        total += model.gains(column[:, None], 100 / 25)[0] - fitness.cost
+        model = model.plus(column, 100 / 25)
+    assert fitness(np.arange(5)) == pytest.approx(total + sum(fitness.bonuses.values()))
+
+
+def test_copies_count_as_one_column():
+    rows = Rows.of(np.arange(500), None)
+    for X, expected in ((noise(500, 40), 40), (np.tile(noise(500, 4), 10), 4)):
+        count = evidence.n_effective_columns(rows.normalised(X), 500)
+        assert count == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("outcome", ["two", "rare", "three", "skewed"])
+@pytest.mark.parametrize("shape", [(60, 30), (100, 600)])
+def test_keeps_next_to_nothing_of_noise(outcome, shape):
+    index = np.arange(shape[0])
+    y = {
+        "two": index % 2,
+        "rare": index % 8 == 0,
+        "three": index % 3,
+        "skewed": np.exp(2 * noise(shape[0], 1, 99)[:, 0]),
+    }[outcome]
+    assert np.mean([len(selected(np.exp(noise(*shape, seed)), y)) for seed in range(4)]) < 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("outcome", ["classes", "number"])
+@pytest.mark.parametrize("pair", ["suppressor", "interaction"])
+def test_finds_a_pair_that_helps_only_together(pair, outcome, seed):
+    X = noise(160, 500, seed)
+    signal = X[:, 7] * X[:, 400]
+    if pair == "suppressor":
+        signal, shared = X[:, 7].copy(), X[:, 400].copy()
+        X[:, 7], X[:, 400] = shared + 0.1 * signal, 0.1 * signal - shared
+    y = signal + 0.1 * noise(160, 1, 99)[:, 0]
+    kept = selected(X, y > 0 if outcome == "classes" else y)
+    assert kept >= {7, 400}
+    assert len(kept) <= 4
+
+
+def test_finds_each_class_its_feature_and_a_number_its_small_term():
+    X = noise(150, 300)
+    kept = selected(X, np.array(["a", "b", "c"])[X[:, 5:8].argmax(axis=1)])
+    assert kept >= {5, 6, 7}
+    assert len(kept) <= 6
+    assert selected(X, X[:, 3] + 0.2 * X[:, 9] + 0.1 * noise(150, 1, 1)[:, 0]) == {3, 9}
+
+
+def test_a_crowd_of_like_columns_does_not_hide_another():
+    X = noise(200, 400)
+    y = 2 * X[:, 0] + X[:, 399] > 0
+    X[:, 1:300] = X[:, :1] + 0.2 * X[:, 1:300]
+    assert 399 in selected(X, y)
+
+
+def test_patients_count_and_slices_do_not():
+    X = noise(60, 100)
+    y = X[:, 0] + X[:, 1] > 0
+    patients = np.repeat(np.arange(60), np.random.default_rng(0).integers(1, 20, 60))
+    assert selected(X[patients], y[patients], patients) == selected(X, y)
+    assert len(selected(X[patients], y[patients])) > 10
+
+
+def test_max_features_holds_and_constants_are_never_kept():
+    X = noise(200, 20)
+    y = X[:, 2:8].sum(axis=1) + 4 * X[:, 8] * X[:, 9]
+    X[:, :2] = 0.1
+    assert len(selected(X, y, max_features=3)) == 3
+    assert not selected(X, y) & {0, 1}
+    assert selected(X[:, :2], y) == {0}
+
+
+def test_the_outcome_can_be_stated_and_a_doubt_is_said():
+    X = noise(120, 8)
+    days = np.rint(100 + 10 * X[:, 2]).astype(int)
+    with pytest.warns(fl.DataWarning, match="outcome='number'"):
+        assert selected(X, days) == selected(X, days, outcome="number") == {2}
+    # The middle class alone differs in the second column, which a straight line cannot show.
+    grades = np.arange(120) % 3
+    X[:, 0], X[:, 1] = X[:, 0] + grades, X[:, 1] + 4 * (grades == 1)
+    assert selected(X, grades, max_features=1) == {1}
+    assert selected(X, grades, max_features=1, outcome="number") == {0}
