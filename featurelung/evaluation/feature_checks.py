@@ -7,21 +7,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage
 from sklearn.base import clone
 
-from featurelung._estimator import draw_seed, parameters
-from featurelung.image.arrays import bounding_box, grow_box, is_empty
-from featurelung.image.loaded import LoadedImage, Masks
+from featurelung.features.wrappers.stable import (
+    FEWEST_IMAGES,
+    perturbed_outlines,
+    place_of_outline,
+)
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import as_images
 from featurelung.image.steps import ImageStep
 from featurelung.inference.inspection import image_steps, steps_of, through
-from featurelung.preprocessing.masks import GrowMask, ResegmentMask, with_region
-
-# In voxels: how far along the border a nudge in or out holds.
-_PATCH = 2.0
-# In the noise's standard deviations: a third of the border moves out, and a third in.
-_THRESHOLD = 0.43
+from featurelung.metrics.agreement import intraclass_correlation
 
 
 def check_features(
@@ -54,6 +51,10 @@ def check_features(
         `volume_correlation` is Spearman's, with the volume. Both are NaN for a constant feature.
         Images whose region is empty are left out.
 
+    See Also
+    --------
+    StableFeatures : Keeps the stable features, inside each fold.
+
     References
     ----------
     Shrout and Fleiss 1979, Psychological Bulletin 86(2).
@@ -73,18 +74,17 @@ def check_features(
     images = through(before, as_images(X))
     volumes = np.array([_volume(image.load(), region) for image in images])
     images = [image for image, volume in zip(images, volumes, strict=True) if volume]
-    if len(images) < 3:
+    if len(images) < FEWEST_IMAGES:
         raise ValueError(f"check_features needs three or more images that have a {region} region.")
     tables = [np.asarray(extractor.fit_transform(through(after, images)))]
-    seed = draw_seed(random_state)
-    for repeat in range(n_repeats):
-        steps = [_PerturbMask(region=region, seed=seed + repeat), *after]
-        tables.append(np.asarray(extractor.transform(through(steps, images))))
+    for outline in perturbed_outlines(region, n_repeats, random_state):
+        tables.append(np.asarray(extractor.transform(through([outline, *after], images))))
     features = pd.Index(extractor.get_feature_names_out(), name="feature")
     ranks = pd.DataFrame(tables[0], columns=features).rank()
     with np.errstate(invalid="ignore", divide="ignore"):
         correlations = ranks.corrwith(pd.Series(volumes[volumes > 0]).rank())
-        return pd.DataFrame({"icc": _icc(np.array(tables)), "volume_correlation": correlations})
+    icc = intraclass_correlation(np.array(tables))
+    return pd.DataFrame({"icc": icc, "volume_correlation": correlations})
 
 
 def _split(model: Any, region: str) -> tuple[list[ImageStep], list[ImageStep], Any]:
@@ -96,44 +96,10 @@ def _split(model: Any, region: str) -> tuple[list[ImageStep], list[ImageStep], A
             "check_features needs an extractor, or a pipeline in which one follows the image steps."
             " Fit any segmenter that has no weights yet."
         )
-    reshapes = [isinstance(s, ResegmentMask | GrowMask) and s.region == region for s in steps]
-    place = [*reshapes, True].index(True)
+    place = place_of_outline(steps, region)
     return steps[:place], steps[place:], clone(extractor)
 
 
 def _volume(image: LoadedImage, region: str) -> float:
     spacing = image.required_spacing() if image.spacing else ()
     return float(np.count_nonzero(image.mask(region)) * math.prod(spacing))
-
-
-def _icc(tables: np.ndarray) -> np.ndarray:
-    """Return ICC(1,1) for values by reader, image and feature, over the images that have all."""
-    values = np.ma.masked_invalid(tables)
-    values[:, np.isnan(tables).any(axis=0)] = np.ma.masked
-    between = len(values) * values.mean(axis=0).var(axis=0, ddof=1)
-    within = values.var(axis=0, ddof=1).mean(axis=0)
-    is_constant = values.max(axis=(0, 1)) == values.min(axis=(0, 1))
-    icc = (between - within) / (between + (len(values) - 1) * within)
-    return np.ma.masked_where(is_constant, icc).filled(np.nan)
-
-
-@parameters
-class _PerturbMask(ImageStep):
-    region: str
-    seed: int
-
-    def _masks(self, image: LoadedImage) -> Masks:
-        mask = image.mask(self.region).copy()
-        if is_empty(box := bounding_box(mask)):
-            return image.masks
-        part = mask[grow_box(box, [1] * mask.ndim, mask.shape)]
-        # Seeded by the region too, so that the images of one repeat are not all made generous.
-        rng = np.random.default_rng([self.seed, int(part.sum()), *part.shape])
-        noise = ndimage.gaussian_filter(rng.standard_normal(part.shape, np.float32), _PATCH)
-        bias = rng.normal(scale=0.5)
-        noise = (noise - noise.mean()) / (noise.std() or 1) + bias
-        grown, shrunk = ndimage.binary_dilation(part), ndimage.binary_erosion(part, border_value=1)
-        redrawn = np.where(noise > _THRESHOLD, grown, np.where(noise < -_THRESHOLD, shrunk, part))
-        if redrawn.any():
-            part[...] = redrawn
-        return with_region(image.masks, self.region, mask)

@@ -44,6 +44,18 @@ def agreement_scorer(
     return scorer
 
 
+def intraclass_correlation(tables: np.ndarray) -> np.ndarray:
+    """Return ICC(1,1) for values by reader, image and feature, over the images that have all."""
+    values = np.ma.masked_invalid(tables)
+    values[:, np.isnan(tables).any(axis=0)] = np.ma.masked
+    is_constant = values.max(axis=(0, 1)) == values.min(axis=(0, 1))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        between = len(values) * values.mean(axis=0).var(axis=0, ddof=1)
+        within = values.var(axis=0, ddof=1).mean(axis=0)
+        icc = (between - within) / (between + (len(values) - 1) * within)
+    return np.ma.masked_where(is_constant, icc).filled(np.nan)
+
+
 def _moments(a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
     return np.stack([np.ones_like(a), a, b, a * a, b * b, a * b, np.abs(a - b)], axis=-1)
 

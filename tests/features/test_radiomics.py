@@ -13,8 +13,8 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import featurelung as fl
-from featurelung.evaluation.feature_checks import _icc
 from featurelung.features.intensity import peaks
+from featurelung.metrics.agreement import intraclass_correlation
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -203,7 +203,7 @@ def test_the_recipes_options_are_checked():
 def test_icc_equals_shrout_and_fleiss():
     ratings = [[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9], [6, 2, 4, 7]]
     with_gap = np.array([*ratings, [99, np.nan, 0, 0]]).T
-    icc = _icc(np.stack([with_gap, np.full(with_gap.shape, 0.1)], axis=-1))
+    icc = intraclass_correlation(np.stack([with_gap, np.full(with_gap.shape, 0.1)], axis=-1))
     assert icc[0] == pytest.approx(0.17, abs=0.005)
     assert np.isnan(icc[1])
 
