@@ -8,6 +8,7 @@ from sklearn.base import clone, is_regressor
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import has_fit_parameter
 
 import featurelung as fl
 
@@ -20,7 +21,11 @@ def held_out(model, table, outcome, patients):
     kind = GroupKFold if is_regressor(model) else StratifiedGroupKFold
     scores = np.empty(len(table))
     for train, test in kind(5, shuffle=True, random_state=SEED).split(table, outcome, patients):
-        groups = {} if model["select"] == "passthrough" else {"select__groups": patients[train]}
+        groups = {
+            f"{name}__groups": patients[train]
+            for name, step in model.steps
+            if has_fit_parameter(step, "groups")
+        }
         fitted = clone(model).fit(table.iloc[train], outcome[train], **groups)
         if hasattr(fitted, "predict_proba"):
             scores[test] = fitted.predict_proba(table.iloc[test])[:, 1]
@@ -33,10 +38,14 @@ def after_features(*options):
     return fl.recipes.radiomics("nodule", *options)[3:]
 
 
+def measured(data, features):
+    measure = fl.recipes.radiomics("nodule", features=features)[:3].set_output(transform="pandas")
+    return measure.fit_transform(data.images).reset_index(drop=True)
+
+
 if __name__ == "__main__":
     data = fl.load_dataset(data_folder() / "lung-ct-nodules", sample="scan")
-    measure = fl.recipes.radiomics("nodule")[:3].set_output(transform="pandas")
-    table = measure.fit_transform(data.images).reset_index(drop=True)
+    table, wide = (measured(data, features) for features in ("ibsi", "wide"))
     patients, is_malignant = np.asarray(data.patients), np.asarray(data.target) == "malignant"
     ratings = pd.to_numeric(data.frame["rating"], errors="coerce").to_numpy()
     rated = ~np.isnan(ratings)
@@ -49,10 +58,17 @@ if __name__ == "__main__":
             for name, model in {
                 '`"logistic"`, the default': after_features(),
                 "The same on plainly standardised features": plain,
-                'The same with `select="genetic"`': after_features("logistic", "genetic"),
+                **{
+                    f'The same with `select="{name}"`': after_features("logistic", name)
+                    for name in ("genetic", "lasso", "mrmr", "redundancy")
+                },
                 **{f'`"{name}"`': after_features(name) for name in ("svm", "logitboost", "elm")},
             }.items()
         },
+        '`features="wide"`': held_out(after_features(), wide, is_malignant, patients),
+        '`features="wide", select="genetic"`': held_out(
+            after_features("logistic", "genetic"), wide, is_malignant, patients
+        ),
     }
     grades = {
         "Volume alone": volume[rated],

@@ -158,3 +158,15 @@ def genetic_selector(estimator, seed=0):
         refit=False,
         random_state=seed,
     )
+
+
+def lightgbm(n_leaves):
+    from lightgbm import LGBMClassifier
+
+    return LGBMClassifier(n_estimators=100, num_leaves=n_leaves, n_jobs=1, verbose=-1)
+
+
+def histogram_boosting(n_leaves):
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    return HistGradientBoostingClassifier(max_leaf_nodes=n_leaves, early_stopping=False)

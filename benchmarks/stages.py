@@ -12,7 +12,6 @@ from harness import data_folder, markdown, publish, race, real_slices, require
 from scipy import signal
 from skimage import io
 from sklearn.datasets import make_classification
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import StandardScaler, scale
@@ -194,8 +193,8 @@ def time_image_stage(stage):
     }
 
 
-def problem(n_rows, seed=0):
-    X, y = make_classification(n_rows + 4000, 60, n_informative=10, random_state=seed)
+def problem(n_rows, n_columns=60):
+    X, y = make_classification(n_rows + 4000, n_columns, n_informative=10, random_state=0)
     X = scale(X)
     return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
 
@@ -223,13 +222,22 @@ def selection(estimator, judge, seeds):
     return np.divide(times, len(seeds)), accuracies(*scores)
 
 
-def boosting():
-    X, y, *new = problem(10_000)
-    peer = HistGradientBoostingClassifier(max_iter=100, max_leaf_nodes=31, early_stopping=False)
-    models, times = race(
-        partial(fl.LogitBoostClassifier(100, 0.1, 31).fit, X, y), partial(peer.fit, X, y)
-    )
+def boosters(n_leaves, peer):
+    """Return both models, with LightGBM's least leaf, which is scikit-learn's too."""
+    return fl.LogitBoostClassifier(100, 0.1, n_leaves, min_samples_leaf=20), peer(n_leaves)
+
+
+def boosting(n_rows, n_columns, n_leaves, peer=peers.lightgbm):
+    X, y, *new = problem(n_rows, n_columns)
+    models, times = race(*(partial(model.fit, X, y) for model in boosters(n_leaves, peer)))
     return times, accuracies(*(model.score(*new) for model in models))
+
+
+def boosted_predictions():
+    X, y, *_ = problem(210_000)
+    models = [model.fit(X[:10_000], y[:10_000]) for model in boosters(31, peers.lightgbm)]
+    labels, times = race(*(partial(model.predict, X[10_000:]) for model in models))
+    return times, accuracies(*(np.mean(found == y[10_000:]) for found in labels))
 
 
 def elm():
@@ -292,21 +300,25 @@ MODEL_STAGES = [
     (
         "Genetic selection with `SVC`, 800 by 60",
         "sklearn-genetic-opt",
-        2,
+        8,
         partial(selection, SVC(), SVC(), range(3)),
     ),
     (
-        "Genetic selection, default fitness",
+        "Genetic selection with ridge, 800 by 60",
         "the same with `RidgeClassifier`",
         30,
         partial(selection, None, RidgeClassifier(), range(3)),
     ),
+    ("LogitBoost, 200 by 1,000, 8 leaves", "LightGBM", 2, partial(boosting, 200, 1000, 8)),
+    ("LogitBoost, 10,000 by 60, 31 leaves", "LightGBM", 2, partial(boosting, 10_000, 60, 31)),
     (
-        "LogitBoost, 10,000 by 60, 100 trees of 31 leaves",
+        "LogitBoost, 10,000 by 60, 31 leaves",
         "`HistGradientBoostingClassifier`",
-        1,
-        boosting,
+        2,
+        partial(boosting, 10_000, 60, 31, peers.histogram_boosting),
     ),
+    ("LogitBoost, 100,000 by 20, 8 leaves", "LightGBM", 2, partial(boosting, 100_000, 20, 8)),
+    ("LogitBoost, predicting 200,000 by 60, 31 leaves", "LightGBM", 2, boosted_predictions),
     ("ELM, 20,000 by 60, 200 units", "hpelm", 1.5, elm),
     ("208 files to a fitted model", "scikit-image, OpenCV, sklearn-genetic-opt", 10, end_to_end),
 ]
@@ -322,7 +334,7 @@ def time_extractors():
     slices = real_slices(512, 8)
     images = [fl.LungImage(pixels, masks={"lung": mask}, spacing=0.7) for pixels, mask in slices]
     rows = []
-    not_for_slices = {f"{kind}Features" for kind in ("Covariate", "Morphology", "Volume")}
+    not_for_slices = {f"{kind}Features" for kind in ("Covariate", "Morphology", "Stable", "Volume")}
     for name in sorted({name for name in fl.__all__ if name.endswith("Features")} - not_for_slices):
         extractor = getattr(fl, name)(memory=False).fit(images)
         (table, _), (seconds, _) = race(partial(extractor.transform, images), int, 1)
@@ -340,7 +352,9 @@ if __name__ == "__main__":
     cv2.setNumThreads(1)
     warnings.simplefilter("ignore")
     # With words as arguments, only the stages that they name run, and no page is written.
-    if words := sys.argv[1:]:
+    # With `models`, only that table is written.
+    words = sys.argv[1:]
+    if words and words != ["models"]:
         for stage in image_stages():
             if any(word in stage.name for word in words):
                 print(*time_image_stage(stage).values(), sep=" | ", flush=True)
@@ -348,14 +362,9 @@ if __name__ == "__main__":
             if any(word in stage[0] for word in words):
                 print(*time_model_stage(*stage).values(), sep=" | ", flush=True)
     else:
-        publish(
-            "docs/performance.md",
-            "image stages",
-            markdown([time_image_stage(stage) for stage in image_stages()]),
-        )
-        publish(
-            "docs/performance.md",
-            "model stages",
-            markdown([time_model_stage(*stage) for stage in MODEL_STAGES]),
-        )
+        models = [time_model_stage(*stage) for stage in MODEL_STAGES]
+        publish("docs/performance.md", "model stages", markdown(models))
+    if not words:
+        images = [time_image_stage(stage) for stage in image_stages()]
+        publish("docs/performance.md", "image stages", markdown(images))
         publish("docs/features.md", "costs", markdown(time_extractors()))

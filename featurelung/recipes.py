@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, RobustScaler, StandardScaler
@@ -15,6 +18,8 @@ import featurelung as fl
 from featurelung._docstrings import documented_like
 from featurelung.execution.cache import Memory
 from featurelung.inference.resources import set_resources
+
+SELECTORS = ("genetic", "lasso", "mrmr", "redundancy", "stable")
 
 _BYTES = (0, 256)
 
@@ -58,6 +63,7 @@ def radiomics(
     classifier: Any = "logistic",
     select: Any = None,
     *,
+    features: str = "ibsi",
     sample: str = "scan",
     n_jobs: int | None = None,
     memory: Memory = True,
@@ -74,9 +80,13 @@ def radiomics(
         The annotation to measure: the manifest's `<region>_mask` column.
     classifier : {"logistic", "svm", "logitboost", "elm", "ridge"} or estimator
         "ridge" predicts a number rather than a class. "svm" gives no probabilities.
-    select : {None, "genetic"} or estimator
-        What chooses the features. `evaluate` keeps the selector's folds apart by patient; to `fit`,
-        pass `select__groups=patients`.
+    select : {None, "genetic", "lasso", "mrmr", "redundancy", "stable"} or estimator
+        What chooses the features: `GeneticSelector`, `LassoSelector`, `MRMRSelector` or
+        `RedundancySelector` as the step "select", or `StableFeatures` around the step "features".
+        `evaluate` tells a selector the patients; to `fit`, pass `select__groups=patients`.
+    features : {"ibsi", "wide"}
+        "wide" measures intensity and texture again on LoG maps of 1, 2 and 3 mm and on the eight
+        bands of a wavelet, which makes 1,763 features. In 2D it takes the four bands alone.
     sample : {"scan", "slice"}
         "slice" is for 2D images, which need no spacing: they are measured on their own pixels, with
         `ShapeFeatures` for the shape, and without intensity peaks.
@@ -95,20 +105,8 @@ def radiomics(
     >>> model["features"].get_feature_names_out()[0]
     'nodule_morphology_volume'
     """
-    weights: dict[str, Any] = {"class_weight": "balanced"}
-    classifiers: dict[str, Callable[[], Any]] = {
-        "logistic": lambda: LogisticRegression(C=0.03, max_iter=1000, **weights),
-        "svm": lambda: SVC(kernel="linear", C=0.003, **weights),
-        "logitboost": lambda: fl.LogitBoostClassifier(100, 0.05, max_leaf_nodes=4, **weights),
-        "elm": lambda: fl.ELMClassifier(alpha=30, random_state=random_state, **weights),
-        "ridge": lambda: Ridge(alpha=30),
-    }
-    selectors: dict[str | None, Callable[[], Any]] = {
-        None: lambda: "passthrough",
-        "genetic": lambda: fl.GeneticSelector(random_state=random_state),
-    }
     is_scan = _choose("sample", sample, {"scan": lambda: True, "slice": lambda: False})
-    features = _union(
+    union = _union(
         shape=fl.MorphologyFeatures(region) if is_scan else fl.ShapeFeatures(region),
         intensity=fl.IntensityFeatures(region, histogram=True, peaks=is_scan, ivh=True),
         glcm=fl.GLCMFeatures(region),
@@ -118,15 +116,47 @@ def radiomics(
         ngtdm=fl.NGTDMFeatures(region),
         ngldm=fl.NGLDMFeatures(region),
     )
+    union.maps = _choose(
+        "features", features, {"ibsi": lambda: None, "wide": partial(_maps, is_scan)}
+    )
     steps = [
         ("mask", fl.AnnotatedMask(region)),
         ("resample", fl.Resampler(spacing=1) if is_scan else "passthrough"),
-        ("features", features),
-        ("scale", _tail_scaler()),
-        ("select", _given_or_chosen("select", select, selectors)),
-        ("classify", _given_or_chosen("classifier", classifier, classifiers)),
+        *_ending(union, classifier, select, random_state),
     ]
     return _pipeline(steps, n_jobs, memory)
+
+
+@documented_like(radiomics)
+def with_ending(
+    recipe: Pipeline, classifier: Any = None, select: Any = None, *, random_state: Any = 0
+) -> Pipeline:
+    """Return a copy of a recipe that ends as `radiomics` does, which suits any table of features.
+
+    Parameters
+    ----------
+    recipe : Pipeline
+        It has a step "features". Its own classifier and selector stay unless others are given.
+
+    Returns
+    -------
+    Pipeline
+        With the recipe's steps up to "features", and then "scale", "select" and "classify".
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> fl.recipes.with_ending(fl.recipes.texture(), "elm", "mrmr")["select"]
+    MRMRSelector(outcome='classes')
+    """
+    own = clone(recipe).named_steps
+    if "features" not in own:
+        raise ValueError("This recipe has no step 'features' to select from or to classify.")
+    classifier = own["classify"] if classifier is None else classifier
+    if select is None and hasattr(own.get("select"), "fit"):
+        select = own["select"]
+    before = list(own.items())[: list(own).index("features")]
+    return Pipeline(before + _ending(own["features"], classifier, select, random_state))
 
 
 @documented_like(default)
@@ -251,7 +281,7 @@ def amin2021(
     classifiers: dict[str, Callable[[], Any]] = {
         "svm": SVC,
         "logitboost": lambda: fl.LogitBoostClassifier(100, 0.44478, max_leaf_nodes=350),
-        "elm": lambda: fl.ELMClassifier(200, random_state=random_state),
+        "elm": lambda: fl.ELMClassifier(200, alpha=1.0, random_state=random_state),
     }
     features = _union(
         glcm=fl.GLCMFeatures("lesion", features="amin", n_levels=8, value_range=_BYTES),
@@ -441,6 +471,44 @@ def _default_xray() -> list[tuple[str, Any]]:
         ("crop", fl.Resampler(size=384, region="lung")),
         ("features", fl.NuisanceProjection(patterns, machines, shrinkage=0.1)),
         ("classify", LogisticRegression(C=0.01, class_weight="balanced", max_iter=1000)),
+    ]
+
+
+def _maps(is_scan: bool) -> list[Any]:
+    # LoG is sized in millimetres, which a picture need not have.
+    blobs = [fl.LoGFilter(sigma) for sigma in (1, 2, 3) if is_scan]
+    bands = map("".join, product("LH", repeat=3 if is_scan else 2))
+    return [*blobs, *(fl.WaveletResponse(band, pooling=None) for band in bands)]
+
+
+def _ending(
+    features: Any, classifier: Any, select: Any, random_state: Any
+) -> list[tuple[str, Any]]:
+    weights: dict[str, Any] = {"class_weight": "balanced"}
+    classifiers: dict[str, Callable[[], Any]] = {
+        "logistic": lambda: LogisticRegression(C=0.03, max_iter=1000, **weights),
+        "svm": lambda: SVC(kernel="linear", C=0.003, **weights),
+        "logitboost": lambda: fl.LogitBoostClassifier(100, 0.05, max_leaf_nodes=4, **weights),
+        "elm": lambda: fl.ELMClassifier(random_state=random_state, **weights),
+        "ridge": lambda: Ridge(alpha=30),
+    }
+    head = _given_or_chosen("classifier", classifier, classifiers)
+    outcome = "classes" if is_classifier(head) else "number" if is_regressor(head) else None
+    selectors: dict[str | None, Callable[[], Any]] = {
+        None: lambda: "passthrough",
+        "genetic": lambda: fl.GeneticSelector(outcome=outcome, random_state=random_state),
+        "lasso": lambda: fl.LassoSelector(outcome=outcome),
+        "mrmr": lambda: fl.MRMRSelector(outcome=outcome),
+        "redundancy": fl.RedundancySelector,
+        "stable": lambda: "passthrough",
+    }
+    if select == "stable":
+        features = fl.StableFeatures(features, random_state=random_state)
+    return [
+        ("features", features),
+        ("scale", _tail_scaler()),
+        ("select", _given_or_chosen("select", select, selectors)),
+        ("classify", head),
     ]
 
 

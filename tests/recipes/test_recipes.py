@@ -1,3 +1,5 @@
+import pickle
+
 import cv2
 import numpy as np
 import pytest
@@ -82,3 +84,41 @@ def test_the_ct_recipe_agrees_between_kernels(real_data):
     model = fl.recipes.default(n_jobs=2).fit(data.images, data.target)
     scans = [real_data / "dicom" / name for name in ("chest-series", "chest-series-sharp")]
     assert np.ptp(fl.SlicePooler.from_fitted(model).predict_proba(scans), axis=0).max() < 0.1
+
+
+@pytest.fixture(scope="module")
+def small_scans():
+    return fl.make_phantoms(8, 12, size=64, sample="scan", random_state=0)
+
+
+@pytest.mark.parametrize("select", fl.recipes.SELECTORS)
+def test_each_named_selector_narrows_the_table_and_is_saved(select, small_scans):
+    model = fl.recipes.radiomics("nodule", select=select)
+    model = pickle.loads(pickle.dumps(model.fit(small_scans.images, small_scans.target)))
+    assert 0 < len(model[2:-1].get_feature_names_out()) == model[-1].n_features_in_ < 168
+    assert len(model.predict(small_scans.images)) == 8
+
+
+@pytest.mark.parametrize(("sample", "n_maps"), [("scan", 11), ("slice", 4)])
+def test_the_wide_set_adds_maps_to_the_plain_one(sample, n_maps, small_scans):
+    images = small_scans.images[:1] if sample == "scan" else small_scans.images[0].slices()[6:7]
+    plain, wide = (
+        fl.recipes.radiomics("lung", features=features, sample=sample)[:3].fit_transform(images)
+        for features in ("ibsi", "wide")
+    )
+    assert np.isfinite(wide).all()
+    np.testing.assert_allclose(wide[:, : plain.shape[1]], plain)
+    assert wide.shape[1] - plain.shape[1] == n_maps * (145 if sample == "scan" else 143)
+
+
+def test_another_ending_keeps_what_it_is_not_asked_to_change():
+    amin = fl.recipes.amin2021()
+    changed = fl.recipes.with_ending(amin, "ridge")
+    assert changed["select"].get_params() == amin["select"].get_params()
+    assert changed["features"] is not amin["features"]
+    assert fl.recipes.with_ending(amin, "ridge", "lasso")["select"].outcome == "number"
+    assert fl.recipes.with_ending(amin, select="mrmr")["classify"].alpha == 1
+    with pytest.raises(ValueError, match="no step 'features'"):
+        fl.recipes.with_ending(fl.recipes.azam2023(), "elm")
+    with pytest.raises(ValueError, match="select must be one of"):
+        fl.recipes.with_ending(amin, select="best")
