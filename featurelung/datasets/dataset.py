@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +11,13 @@ import numpy as np
 import pandas as pd
 
 from featurelung.datasets.class_folders import folder_samples
-from featurelung.datasets.manifest import column_name, mask_columns, read_manifest, with_outcome
+from featurelung.datasets.manifest import (
+    column_name,
+    mask_columns,
+    read_manifest,
+    with_outcome,
+    with_survival,
+)
 from featurelung.datasets.patients import (
     PATIENT_SOURCES,
     check_not_split,
@@ -32,6 +38,7 @@ from featurelung.image.record import LungImage, as_images, check_unit_name
 from featurelung.image.sources import as_scan
 from featurelung.io.errors import OnError, listing
 from featurelung.io.tables import check_spelling
+from featurelung.metrics.survival import survival_target
 
 _NOT_METADATA = ("image", "label", "patient", "split", "slice")
 
@@ -51,6 +58,8 @@ class Dataset:
         The manifest's columns as text, and `slice` for the slices of volumes and series.
     label : str
         The column of the outcome.
+    time, event : str, optional
+        The columns of a survival outcome, which takes the place of `label`.
 
     Examples
     --------
@@ -65,21 +74,30 @@ class Dataset:
     images: list[LungImage]
     frame: pd.DataFrame
     label: str = "label"
+    time: str | None = None
+    event: str | None = None
 
     def __post_init__(self) -> None:
         images, frame = as_images(self.images), self.frame
         if len(images) != len(frame):
             raise ValueError(f"There are {len(images)} images, and {len(frame)} rows for them.")
+        _check_outcome_names(self.label, self.time, self.event)
+        if missing := [name for name in (self.time, self.event) if name and name not in frame]:
+            raise ValueError(
+                f"The table has no column {missing[0]!r}. It has {listing(list(frame))}."
+            )
         if "patient" in frame:
             images = list(map(_with_id, images, _checked_ids(frame["patient"])))
-        if columns := _metadata_columns(frame, self.label):
+        if columns := _metadata_columns(self):
             cells = frame[columns].astype(object).where(frame[columns].notna(), "")
             images = list(map(LungImage.with_metadata, images, cells.to_dict("records")))
         object.__setattr__(self, "images", images)
 
     @property
     def target(self) -> np.ndarray | None:
-        """The outcomes, if there are any."""
+        """The outcomes, if there are any: labels, or a `survival_target`."""
+        if self.time is not None:
+            return survival_target(time=self.frame[self.time], event=self.frame[self.event])
         return self._column(self.label)
 
     @property
@@ -120,8 +138,10 @@ class Dataset:
         counts = [
             f"{self.frame[column].nunique()} {noun}"
             for column, noun in (("patient", "patients"), (self.label, "labels"))
-            if column in self.frame
+            if column in self.frame and not (self.time and noun == "labels")
         ]
+        if self.time and len(self):
+            counts.append(f"{np.asarray(self.target)['event'].sum()} events")
         return f"<Dataset of {', '.join([f'{len(self.images)} images', *counts])}>"
 
     def _column(self, name: str) -> np.ndarray | None:
@@ -133,6 +153,8 @@ def load_dataset(
     *,
     sample: str = "slice",
     label: str = "label",
+    time: str | None = None,
+    event: str | None = None,
     split: str | None = None,
     patient: str | None = None,
     patient_pattern: str | None = None,
@@ -156,6 +178,9 @@ def load_dataset(
     label : str
         The manifest's column of the outcome. In another column than "label", blank cells leave
         their rows out, with a warning, and numbers with decimals are read as numbers.
+    time, event : str, optional
+        The manifest's columns of a survival outcome, as `survival_target` reads them. A row in
+        which both are blank is left out, with a warning.
     split : str, optional
         Keep only the rows of this split.
     patient : str, optional
@@ -198,14 +223,16 @@ def load_dataset(
         raise ValueError("Give either patient or patient_pattern, not both.")
     check_unit_name(units)
     path, label = Path(path).expanduser().absolute(), column_name(label)
+    time, event = time and column_name(time), event and column_name(event)
+    _check_outcome_names(label, time, event)
     split, takes_scans = split and split.lower(), sample == "scan"
     if manifest := _find_manifest(path):
-        table = _chosen_rows(manifest, label, split, patient)
+        table = _chosen_rows(manifest, label, time, event, split, patient)
         found = list(manifest_samples(table, manifest, takes_scans, on_error))
-    elif label == "label" and patient is None:
+    elif label == "label" and patient is None and time is None:
         found = list(folder_samples(path, split, takes_scans, on_error))
     else:
-        raise ValueError(f"{path} has no manifest, and so no {patient or label!r} column.")
+        raise ValueError(f"{path} has no manifest, and so no {patient or time or label!r} column.")
     by_label, by_part = _region(each_label, found, path), _region(each_part, found, path)
     samples = []
     for item in found:
@@ -232,7 +259,7 @@ def load_dataset(
     frame[chosen] = frame[chosen].fillna("")
     if not manifest and "label" in frame:
         check_spelling(frame["label"], lambda _: str(path))
-    data = Dataset(images, frame, label)
+    data = Dataset(images, frame, label, time, event)
     _check_patients(data, patient, patient_pattern)
     return data
 
@@ -246,9 +273,30 @@ def _find_manifest(path: Path) -> Path | None:
     return found[0] if found else None
 
 
-def _chosen_rows(path: Path, label: str, split: str | None, patient: str | None) -> pd.DataFrame:
-    table = read_manifest(path, patient)
+def _check_outcome_names(label: str, time: str | None, event: str | None) -> None:
+    if (time, event) == (None, None):
+        return
+    if not time or not event or time == event:
+        raise ValueError(
+            "Survival needs two columns: time= for the follow-up, and event= for whether it ended"
+            " in the event."
+        )
     if label != "label":
+        raise ValueError("Give either label, or time and event, not both.")
+
+
+def _chosen_rows(
+    path: Path,
+    label: str,
+    time: str | None,
+    event: str | None,
+    split: str | None,
+    patient: str | None,
+) -> pd.DataFrame:
+    table = read_manifest(path, patient)
+    if time and event:
+        table = with_survival(table, time, event, path)
+    elif label != "label":
         table = with_outcome(table, label, path)
     if split is not None:
         check_split(path, split, set(table.get("split", ())))
@@ -275,7 +323,7 @@ def _check_patients(data: Dataset, column: str | None, pattern: str | None) -> N
         found = data.frame[["patient"]].assign(
             source=data.patient_source, label=data.frame.get(data.label, "")
         )
-        warn_of_unstated_ids(data.frame[_metadata_columns(data.frame, data.label)], found)
+        warn_of_unstated_ids(data.frame[_metadata_columns(data)], found)
 
 
 def _checked_ids(ids: pd.Series) -> list[str]:
@@ -290,9 +338,9 @@ def _with_id(image: LungImage, patient: str) -> LungImage:
     return image if image._given.patient == patient else image.with_patient(patient)
 
 
-def _metadata_columns(columns: Iterable[str], label: str) -> list[str]:
-    used = {label, *_NOT_METADATA, *mask_columns(columns)}
-    return [column for column in columns if column not in used]
+def _metadata_columns(data: Dataset) -> list[str]:
+    used = {data.label, data.time, data.event, *_NOT_METADATA, *mask_columns(data.frame)}
+    return [column for column in data.frame if column not in used]
 
 
 def _rows(

@@ -16,6 +16,7 @@ import pandas as pd
 
 from featurelung._warnings import DataWarning
 from featurelung.io.tables import check_spelling
+from featurelung.metrics.survival import survival_target
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
@@ -79,27 +80,47 @@ def read_manifest(path: Path, patient: str | None = None) -> pd.DataFrame:
 
 def with_outcome(table: pd.DataFrame, column: str, path: Path) -> pd.DataFrame:
     """Return the rows that have an outcome. Measurements are numbers, and all else is text."""
-    is_blank = _required_column(table, column, path) == ""
-    if is_blank.any():
-        warnings.warn(
-            f"Left out of {path}: {is_blank.sum()} rows without a {column}, the first on line"
-            f" {is_blank.idxmax()}.",
-            DataWarning,
-            stacklevel=4,
-        )
-    cells = table[column][~is_blank].str.normalize("NFKC")
+    table = _without_blanks(table, [column], path)
+    cells = table[column].str.normalize("NFKC")
     numbers = pd.to_numeric(cells.str.replace(_DECIMAL_COMMA, r"\1.", regex=True), errors="coerce")
     is_number = numbers.abs() < float("inf")
     if not (numbers[is_number] % 1).any():
         check_spelling(cells, lambda line: f"{path}, line {line}")
-        return table[~is_blank]
+        return table
     if not is_number.all():
         line = is_number.idxmin()
         raise ValueError(
             f"{path}, line {line}: the {column} {cells[line]!r} is no number, and others are. Write"
             " it like 1.5, or leave the cell empty."
         )
-    return table[~is_blank].assign(**{column: numbers})
+    return table.assign(**{column: numbers})
+
+
+def with_survival(table: pd.DataFrame, time: str, event: str, path: Path) -> pd.DataFrame:
+    """Return the rows that have a follow-up, with their times as numbers."""
+    table = _without_blanks(table, [time, event], path)
+    y = survival_target(
+        time=table[time].str.replace(_DECIMAL_COMMA, r"\1.", regex=True),
+        event=table[event],
+        place=lambda line: f"{path}, line {line}",
+    )
+    return table.assign(**{time: y["time"]})
+
+
+def _without_blanks(table: pd.DataFrame, columns: list[str], path: Path) -> pd.DataFrame:
+    """Leave out the rows in which all of some columns are blank."""
+    is_blank = pd.concat([_required_column(table, name, path) == "" for name in columns], axis=1)
+    is_blank, names = is_blank.all(axis=1), " or ".join(columns)
+    if is_blank.all():
+        raise ValueError(f"No row of {path} has a {names}. Fill it in, or name another column.")
+    if is_blank.any():
+        warnings.warn(
+            f"Left out of {path}: {is_blank.sum()} rows without a {names}, the first on line"
+            f" {is_blank.idxmax()}.",
+            DataWarning,
+            stacklevel=5,
+        )
+    return table[~is_blank]
 
 
 def _csv_rows(path: Path) -> _Rows:

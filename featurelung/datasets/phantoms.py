@@ -25,6 +25,7 @@ def make_phantoms(
     n_slices: int | None = None,
     *,
     sample: str = "slice",
+    survival: bool = False,
     size: int = 256,
     noise: float = 20.0,
     random_state: Any = None,
@@ -47,6 +48,9 @@ def make_phantoms(
         For each patient. By default 4 slices, or a scan of 32.
     sample : {"slice", "scan"}
         Whether a row is a slice, or a patient's whole scan.
+    survival : bool
+        Whether the outcome of scans is survival, in the columns `days` and `died`. The hazard rises
+        with the nodule's volume, with illness and with age, and follow-up ends within five years.
     size : int
         The side in pixels.
     noise : float
@@ -67,6 +71,8 @@ def make_phantoms(
     """
     if sample not in ("slice", "scan"):
         raise ValueError(f"sample must be 'slice' or 'scan'. Got {sample!r} instead.")
+    if survival and sample != "scan":
+        raise ValueError("Only scans have the nodule that survival depends on. Pass sample='scan'.")
     if n_slices is None:
         n_slices = 32 if sample == "scan" else 4
     if min(n_patients, n_slices) < 1 or size < 32 or noise < 0:
@@ -97,7 +103,10 @@ def make_phantoms(
                 )
             )
             rows.append({"label": "lesion" if is_ill else "clear", "patient": patient, **facts})
-    return Dataset(images, pd.DataFrame(rows))
+    frame = pd.DataFrame(rows)
+    if survival:
+        return Dataset(images, _with_follow_up(images, frame, rng), time="days", event="died")
+    return Dataset(images, frame)
 
 
 _Drawn = tuple[np.ndarray, dict[str, np.ndarray]]
@@ -109,6 +118,20 @@ def _covariates(number: int, is_ill: bool, rng: np.random.Generator) -> dict[str
         "age": str(round(rng.normal(65 if is_ill else 59, 9))),
         "sex": str(rng.choice(["female", "male"])),
     }
+
+
+def _with_follow_up(
+    images: list[LungImage], frame: pd.DataFrame, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Replace the labels by exponential survival, which the end of the study censors."""
+    shares = np.array([image.annotations["nodule"].mean() for image in images])
+    millilitres = shares * _SCAN_LENGTH * _FIELD_OF_VIEW**2 / 1000
+    is_ill, age = frame["label"] == "lesion", frame["age"].astype(float)
+    risk = 0.6 * np.log(millilitres / 4) + 1.0 * (is_ill - 0.5) + 0.03 * (age - 62)
+    death, end = rng.exponential(1000 * np.exp(-risk)), rng.uniform(365, 1825, len(frame))
+    return frame.drop(columns="label").assign(
+        days=np.ceil(np.minimum(death, end)), died=np.where(death <= end, "yes", "no")
+    )
 
 
 def _slices(
