@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from numba import njit
+from numba.extending import register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -19,6 +20,11 @@ def kernel(function: _Function) -> _Function:
 def summing_kernel(function: _Function) -> _Function:
     """Compile a kernel that may add in any order, so that its float sums are vectorised."""
     return _compiled(function, fastmath={"reassoc"})
+
+
+def inlined(function: _Function) -> _Function:
+    """Let kernels call a small function, which for Python's own calls stays uncompiled."""
+    return register_jitable(error_model="numpy", forceinline=True)(function)
 
 
 def _compiled(function: _Function, **options: Any) -> _Function:

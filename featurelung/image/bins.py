@@ -56,11 +56,11 @@ class Bins(NamedTuple):
             )
         return levels
 
-    def histogram(self, ordered: np.ndarray) -> np.ndarray:
-        """Return how many of some sorted values fall into each bin."""
-        counts = np.zeros(self.n_levels, np.int64)
-        _count_sorted(ordered.astype(np.float32, copy=False), *self, counts)
-        return counts
+    def levels_of(self, values: np.ndarray) -> np.ndarray:
+        """Return the bins of a list of values, from 1, as float32."""
+        levels = values.astype(np.float32)
+        _turn_into_levels(levels, *self)
+        return levels
 
 
 @kernel
@@ -85,16 +85,6 @@ def _fill_levels(
 
 
 @kernel
-def _count_sorted(
-    ordered: np.ndarray, low: float, density: float, n_levels: int, counts: np.ndarray
-) -> None:
-    start = 0
-    for level in range(n_levels):
-        first, last = start, len(ordered)
-        while first < last:
-            middle = (first + last) // 2
-            if _bin_of(ordered[middle], low, density, n_levels) <= level:
-                first = middle + 1
-            else:
-                last = middle
-        counts[level], start = first - start, first
+def _turn_into_levels(values: np.ndarray, low: float, density: float, n_levels: int) -> None:
+    for index in range(len(values)):
+        values[index] = np.int32(_bin_of(values[index], low, density, n_levels) + 1)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from featurelung._estimator import POSITIVE, integer, parameters
 from featurelung.features.intensity.peaks import intensity_peaks
 from featurelung.features.intensity.statistics import (
+    DENSITIES,
+    ENERGIES,
+    SHAPE_OF_HISTOGRAM,
     STATISTICS,
-    count_below,
-    percentile,
+    densities,
+    shape_of_histogram,
     statistics,
 )
 from featurelung.features.intensity.volume_histogram import (
@@ -23,22 +25,13 @@ from featurelung.features.intensity.volume_histogram import (
     steps_of_width,
 )
 from featurelung.features.levels import LevelExtractor
-from featurelung.features.matrices.formulas import entropy
+from featurelung.features.windows import Windows
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.region import Region
 
-_SHAPE_OF_HISTOGRAM = (
-    "mode",
-    "entropy",
-    "uniformity",
-    "maximum_gradient",
-    "maximum_gradient_level",
-    "minimum_gradient",
-    "minimum_gradient_level",
-)
 _OPTIONAL = {
-    "histogram": [f"histogram_{name}" for name in STATISTICS + _SHAPE_OF_HISTOGRAM],
-    "densitometry": ["share_below_minus_950", "percentile_15", "share_minus_600_to_minus_250"],
+    "histogram": [f"histogram_{name}" for name in STATISTICS + SHAPE_OF_HISTOGRAM],
+    "densitometry": list(DENSITIES),
     "peaks": ["local_peak", "global_peak"],
     "ivh": [f"ivh_{name}" for name in IVH_FEATURES],
 }
@@ -102,7 +95,7 @@ class IntensityFeatures(LevelExtractor):
         added = [
             name for option, names in _OPTIONAL.items() if getattr(self, option) for name in names
         ]
-        return [*STATISTICS, "energy", "root_mean_square", *added]
+        return [*STATISTICS, *ENERGIES, *added]
 
     def _for_response(self, name: str) -> Self | None:
         twin = super()._for_response(name)
@@ -119,29 +112,27 @@ class IntensityFeatures(LevelExtractor):
 
     def _measure(self, region: Region) -> list[float]:
         ordered = np.sort(region.voxels)
-        row, n = statistics(ordered), len(ordered)
-        mean_square = row[0] ** 2 + row[1]
-        row += [n * mean_square, math.sqrt(mean_square)]
-        if self.histogram:
-            row += self._histogram(region, ordered)
-        if self.densitometry:
-            n_hazy = count_below(ordered, math.nextafter(-250, 0)) - count_below(ordered, -600.0)
-            row += [count_below(ordered, -950.0) / n, percentile(ordered, 15), n_hazy / n]
+        row = self._describe(ordered, np.array([0, len(ordered)]), region)[0].tolist()
         if self.peaks:
             row += intensity_peaks(region)
         if self.ivh:
             row += describe_ivh(ordered, *self._ivh_steps(region))
         return row
 
-    def _histogram(self, region: Region, ordered: np.ndarray) -> list[Any]:
-        counts = self._bins(region).histogram(ordered)
-        shares = counts / len(ordered)
-        gradient = np.gradient(counts) if len(counts) > 1 else np.zeros(1)
-        return [
-            *statistics(np.repeat(np.arange(1, len(counts) + 1, dtype=np.float32), counts)),
-            *(counts.argmax() + 1, entropy(shares), shares @ shares),
-            *(gradient.max(), gradient.argmax() + 1, gradient.min(), gradient.argmin() + 1),
-        ]
+    def _measure_windows(self, windows: Windows) -> np.ndarray:
+        return self._describe(*windows.sorted_values(), windows.region)
+
+    def _describe(self, ordered: np.ndarray, starts: np.ndarray, region: Region) -> np.ndarray:
+        """Return a row, but for peaks and ivh, for each list of sorted values from a region."""
+        parts = [statistics(ordered, starts)]
+        if self.histogram:
+            bins = self._bins(region)
+            levels = bins.levels_of(ordered)
+            parts.append(statistics(levels, starts)[:, : len(STATISTICS)])
+            parts.append(shape_of_histogram(levels, starts, bins.n_levels))
+        if self.densitometry:
+            parts.append(densities(ordered, starts))
+        return np.concatenate(parts, axis=1)
 
     def _ivh_steps(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
         if self.ivh_n_levels or not (self.ivh_bin_width or region.image.units == "hu"):

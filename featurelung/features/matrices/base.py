@@ -2,6 +2,9 @@
 
 Their kernels walk a flat array of grey levels, where 0 is outside the region, with a tuple of
 offsets. Numba compiles each for the 4 directions of a slice or the 13 of a volume.
+
+A family has one kernel of formulas. It serves a `Block`, which is one region, and a `Batch` of many
+small ones, such as the windows of a map.
 """
 
 from __future__ import annotations
@@ -19,13 +22,15 @@ import numpy as np
 from featurelung._estimator import one_of, parameters
 from featurelung._jit import kernel
 from featurelung.features.levels import LevelExtractor
+from featurelung.features.matrices.formulas import mean_over_matrices
+from featurelung.features.windows import Windows
 from featurelung.image.bins import Bins
 from featurelung.image.region import Region
 
 Offsets = tuple[int, ...]
 
 # How many voxels the vectorised kernels take at once, so that their sums stay in the CPU's cache.
-WINDOW = 2048
+STRETCH = 2048
 
 
 @lru_cache
@@ -82,6 +87,28 @@ class Block(NamedTuple):
         return width, (first,) if self.ndim == 2 else (first - plane, first, first + plane)
 
 
+class Batch(NamedTuple):
+    """Many small regions, each of which gives its own matrix, or one for each direction.
+
+    Attributes
+    ----------
+    block : Block
+        Their levels, with zeros between one region and the next.
+    places : array of int64
+        Where the regions' voxels lie in `block.flat`, in ascending order.
+    starts : array of int64
+        Where each region starts in `places`, and last their length.
+    """
+
+    block: Block
+    places: np.ndarray
+    starts: np.ndarray
+
+    @property
+    def n_voxels(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+
 @kernel
 def square(above: np.ndarray, middle: np.ndarray, below: np.ndarray, x: int) -> tuple[int, ...]:
     """Return the nine levels from `x` on in three rows, in a form that Numba vectorises."""
@@ -120,8 +147,20 @@ class TextureExtractor(LevelExtractor):
         raise NotImplementedError
 
     def _describe(self, block: Block, region: Region) -> np.ndarray:
-        """Return a row of features for each of the block's matrices that is not empty."""
+        """Return a row of features for each of the block's matrices."""
         raise NotImplementedError
+
+    def _describe_batch(self, batch: Batch, windows: Windows) -> np.ndarray:
+        """Return those rows for one region of a batch after the other."""
+        raise NotImplementedError
+
+    def _combine(self, features: np.ndarray) -> np.ndarray:
+        """Turn `features[region, matrix]` into a row for each region."""
+        return mean_over_matrices(features)
+
+    def _reach(self) -> int:
+        """Return the longest step to a neighbour."""
+        return 1
 
     def _variant(self) -> str:
         return "" if self.aggregation == "3d" else f"{self.aggregation}_"
@@ -131,8 +170,23 @@ class TextureExtractor(LevelExtractor):
         return [variant + name for name in self._features()]
 
     def _measure(self, region: Region) -> np.ndarray:
-        rows = self._rows(region)
-        return rows[0] if len(rows) == 1 else rows.sum(axis=0) / max(len(rows), 1)
+        return self._combine(np.ascontiguousarray(self._rows(region))[None])[0]
+
+    def _measure_windows(self, windows: Windows) -> np.ndarray:
+        bins, rim = self._bins(windows.region), min(self._reach(), max(windows.sides))
+        batch = windows.cached(
+            ("batch", bins, rim, self.aggregation), lambda: self._batch(windows, bins, rim)
+        )
+        rows = np.ascontiguousarray(self._describe_batch(batch, windows))
+        return self._combine(rows.reshape(len(windows), -1, rows.shape[1]))
+
+    def _batch(self, windows: Windows, bins: Bins, rim: int) -> Batch:
+        levels = windows.levels(bins, rim)
+        block = Block(levels, bins, levels.ndim - 1 if self.aggregation == "3d" else 2, ...)
+        # Counted slice by slice, each slice of a window is a region.
+        size = math.prod(levels.shape[-2:] if self.aggregation == "2d" else levels.shape[1:])
+        places = np.flatnonzero(block.flat != 0)
+        return Batch(block, places, places.searchsorted(np.arange(0, levels[1:].size + 1, size)))
 
     def _rows(self, region: Region) -> np.ndarray:
         bins = self._bins(region)
@@ -168,3 +222,7 @@ class DirectionalExtractor(TextureExtractor):
 
     def _merged(self, counts: np.ndarray) -> np.ndarray:
         return counts.sum(axis=0, keepdims=True) if self.merge_directions else counts
+
+    def _merged_starts(self, starts: np.ndarray, block: Block) -> np.ndarray:
+        """Turn the starts of each region's directions into those of its matrices."""
+        return starts[:: len(block.offsets)].copy() if self.merge_directions else starts

@@ -8,8 +8,16 @@ import numpy as np
 
 from featurelung._estimator import SEQUENCE, integer, one_of, parameters
 from featurelung._jit import kernel
-from featurelung.features.matrices.base import Block, DirectionalExtractor, Offsets, offsets_in
-from featurelung.features.matrices.formulas import entropy
+from featurelung.features.matrices.base import (
+    Batch,
+    Block,
+    DirectionalExtractor,
+    Offsets,
+    offsets_in,
+)
+from featurelung.features.matrices.cells import Cells, empty_cells, span, tally
+from featurelung.features.matrices.formulas import mean_over_matrices, take, times_log
+from featurelung.features.windows import Windows
 from featurelung.image.region import Region
 
 FEATURES = (
@@ -48,11 +56,17 @@ _AMIN = (
     "cluster_shade",
     "dissimilarity",
 )
-_OVER_DIRECTIONS = {
-    "mean": lambda values: values.sum(axis=0) / len(values),
-    "range": lambda values: np.ptp(values, axis=0),
-    "variance": lambda values: values.var(axis=0),
-}
+
+
+def _range(features: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(np.fmax.reduce(features, axis=1) - np.fmin.reduce(features, axis=1))
+
+
+def _variance(features: np.ndarray) -> np.ndarray:
+    return mean_over_matrices((features - mean_over_matrices(features)[:, None]) ** 2)
+
+
+_OVER_DIRECTIONS = {"mean": mean_over_matrices, "range": _range, "variance": _variance}
 
 
 @parameters
@@ -115,19 +129,27 @@ class GLCMFeatures(DirectionalExtractor):
             for s in statistics
         ]
 
-    def _measure(self, region: Region) -> np.ndarray:
-        features, statistics = self._chosen()
-        values = self._rows(region)
-        if not len(values):
-            return np.zeros(len(features) * len(statistics))
-        if features is not FEATURES:
-            values = values[:, [FEATURES.index(name) for name in features]]
-        return np.array([_OVER_DIRECTIONS[name](values) for name in statistics]).T
+    def _reach(self) -> int:
+        return self.distance
+
+    def _combine(self, features: np.ndarray) -> np.ndarray:
+        names, statistics = self._chosen()
+        if names is not FEATURES:
+            features = features.take([FEATURES.index(name) for name in names], axis=2)
+        combined = [_OVER_DIRECTIONS[statistic](features) for statistic in statistics]
+        return combined[0] if len(combined) == 1 else np.dstack(combined).reshape(len(features), -1)
 
     def _describe(self, block: Block, region: Region) -> np.ndarray:
         counts = self._merged(cooccurrences(block, self.distance))
-        rows = np.empty((len(counts), len(FEATURES)))
-        return rows[: _describe_each(counts, rows)]
+        return _describe_pairs(_folded(counts), block.n_levels)
+
+    def _describe_batch(self, batch: Batch, windows: Windows) -> np.ndarray:
+        block, n_levels = batch.block, batch.block.n_levels
+        reach = min(self.distance, max(windows.sides))
+        offsets = offsets_in(block.levels.shape[-block.ndim :], reach)
+        lower, higher, starts = _list_pairs(block.flat, batch.places, batch.starts, offsets)
+        cells = tally(lower, higher, self._merged_starts(starts, block), n_levels, n_levels + 1)
+        return _describe_pairs(cells, n_levels)
 
 
 def cooccurrences(block: Block, distance: int) -> np.ndarray:
@@ -151,91 +173,127 @@ def _count_pairs(flat: np.ndarray, offsets: Offsets, counts: np.ndarray) -> None
 
 
 @kernel
-def _describe_each(counts: np.ndarray, rows: np.ndarray) -> int:
-    """Fill a row with FEATURES for each direction that has pairs, and return how many have."""
-    n_found = 0
-    for direction in range(len(counts)):
-        total = 0
-        for i in range(1, counts.shape[1]):
-            for j in range(1, counts.shape[1]):
-                total += 2 * counts[direction, i, j]
-        if total:
-            for column, value in enumerate(_describe_pairs(counts[direction], total)):
-                rows[n_found, column] = value
-            n_found += 1
-    return n_found
+def _folded(dense: np.ndarray) -> Cells:
+    """Return the cells of `cooccurrences`, with the lower level of a pair as its row."""
+    rows, columns, counts, starts = empty_cells(dense.size, len(dense))
+    cell = np.uint64(0)
+    for matrix in range(len(dense)):
+        for i in range(1, dense.shape[1]):
+            for j in range(i, dense.shape[1]):
+                count = dense[matrix, i, j] + (dense[matrix, j, i] if j > i else 0)
+                rows[cell], columns[cell], counts[cell] = i, j, count
+                cell += np.uint64(count != 0)
+        starts[matrix + 1] = cell
+    return rows, columns, counts, starts
 
 
 @kernel
-def _describe_pairs(pairs: np.ndarray, total: int) -> tuple[float, ...]:
-    """Return FEATURES for pairs that were counted one way round, `total` both ways."""
-    n = len(pairs) - 1
-    marginal, differences, sums = np.zeros(n + 1), np.zeros(n), np.zeros(2 * n + 1)
-    maximum = energy = autocorrelation = joint_entropy = 0.0
-    for i in range(1, n + 1):
-        for j in range(i, n + 1):
-            p = (pairs[i, j] + pairs[j, i]) / total
-            if p:
-                both_halves = p if i == j else 2 * p
-                marginal[i] += p
-                marginal[j] += both_halves - p
-                differences[j - i] += both_halves
-                sums[i + j] += both_halves
-                maximum = max(maximum, p)
-                energy += both_halves * p
-                autocorrelation += both_halves * i * j
-                joint_entropy -= both_halves * np.log2(p)
-    inverse = inverse_normalised = moment = moment_normalised = inverse_variance = 0.0
-    for k, p in enumerate(differences):
-        inverse += p / (1 + k)
-        inverse_normalised += p / (1 + k / n)
-        moment += p / (1 + k * k)
-        moment_normalised += p / (1 + (k / n) ** 2)
-        inverse_variance += p / (k * k) if k else 0.0
-    mean, variance, _, _ = _moments(marginal)
-    dissimilarity, difference_variance, _, _ = _moments(differences)
-    sum_mean, tendency, shade, prominence = _moments(sums)
-    contrast = difference_variance + dissimilarity**2
-    marginal_entropy = entropy(marginal)
-    information = 2 * marginal_entropy - joint_entropy
-    information = information if information > 1e-12 else 0.0
-    return (
-        maximum,
-        mean,
-        variance,
-        joint_entropy,
-        dissimilarity,
-        difference_variance,
-        entropy(differences),
-        sum_mean,
-        tendency,
-        entropy(sums),
-        energy,
-        contrast,
-        dissimilarity,
-        inverse,
-        inverse_normalised,
-        moment,
-        moment_normalised,
-        inverse_variance,
-        1 - contrast / (2 * variance) if variance > 0 else 1.0,
-        autocorrelation,
-        tendency,
-        shade,
-        prominence,
-        -information / marginal_entropy if information else 0.0,
-        np.sqrt(1 - np.exp(-2 * information)),
-    )
+def _list_pairs(
+    flat: np.ndarray, places: np.ndarray, starts: np.ndarray, offsets: Offsets
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """List the lower and the higher level of the pairs, for each region and direction."""
+    lower = np.empty(len(places) * len(offsets) + 1, np.uint16)
+    higher = np.empty(len(lower), np.uint16)
+    pair_starts = np.zeros((len(starts) - 1) * len(offsets) + 1, np.int64)
+    pair = np.uint64(0)
+    for region in range(len(starts) - 1):
+        for direction in range(len(offsets)):
+            offset = offsets[direction]
+            for voxel in span(starts, region):
+                place = places[voxel]
+                level, other = flat[np.uint64(place)], flat[np.uint64(place - offset)]
+                lower[pair], higher[pair] = min(level, other), max(level, other)
+                pair += np.uint64(other != 0)
+            pair_starts[region * len(offsets) + direction + 1] = pair
+    return lower, higher, pair_starts
 
 
 @kernel
-def _moments(distribution: np.ndarray) -> tuple[float, float, float, float]:
-    """Return the mean of the index, and its second, third and fourth central moments."""
-    mean = second = third = fourth = 0.0
-    for k, p in enumerate(distribution):
-        mean += k * p
-    for k, p in enumerate(distribution):
-        second += p * (k - mean) ** 2
-        third += p * (k - mean) ** 3
-        fourth += p * (k - mean) ** 4
-    return mean, second, third, fourth
+def _describe_pairs(cells: Cells, n_levels: int) -> np.ndarray:
+    """Return FEATURES for each matrix of pairs, which are counted under their lower level.
+
+    The symmetric matrix holds a cell's count twice: in both halves, or doubled on the diagonal.
+    """
+    lower, higher, counts, starts = cells
+    features = np.empty((len(starts) - 1, len(FEATURES)))
+    by_level, by_gap = np.zeros(n_levels + 1, np.int64), np.zeros(n_levels, np.int64)
+    by_sum, weights = np.zeros(2 * n_levels + 1, np.int64), np.empty((n_levels, 5))
+    for k in range(n_levels):
+        weights[k, 0], weights[k, 1] = 1 / (1 + k), 1 / (1 + k / n_levels)
+        weights[k, 2], weights[k, 3] = 1 / (1 + k * k), 1 / (1 + (k / n_levels) ** 2)
+        weights[k, 4] = 1 / (k * k) if k else 0.0
+    for matrix in range(len(features)):
+        total = all_gaps = all_sums = largest = 0
+        squares = joint_logs = 0.0
+        inverse = inverse_normalised = moment = moment_normalised = inverse_variance = 0.0
+        for cell in span(starts, matrix):
+            i, j, count = lower[cell], higher[cell], counts[cell]
+            gap, both = np.uint16(j - i), np.uint16(i + j)
+            by_level[i] += count
+            by_level[j] += count
+            by_gap[gap] += count
+            by_sum[both] += count
+            total += count
+            all_gaps += count * np.int64(gap)
+            all_sums += count * np.int64(both)
+            entry = count * (1 + (gap == 0))
+            largest = max(largest, entry)
+            squares += np.float64(count) * entry
+            joint_logs += times_log(count)
+            inverse += count * weights[gap, 0]
+            inverse_normalised += count * weights[gap, 1]
+            moment += count * weights[gap, 2]
+            moment_normalised += count * weights[gap, 3]
+            inverse_variance += count * weights[gap, 4]
+        n_off_diagonal, mean_gap, mean_sum = total - by_gap[0], all_gaps / total, all_sums / total
+        level_logs = gap_logs = sum_logs = gap_spread = tendency = shade = prominence = 0.0
+        for cell in span(starts, matrix):
+            i, j, count = lower[cell], higher[cell], counts[cell]
+            gap, both = np.uint16(j - i), np.uint16(i + j)
+            level_logs += times_log(take(by_level, i)) + times_log(take(by_level, j))
+            gap_logs += times_log(take(by_gap, gap))
+            sum_logs += times_log(take(by_sum, both))
+            gap_spread += count * (gap - mean_gap) ** 2
+            deviation = both - mean_sum
+            second = count * deviation**2
+            tendency += second
+            shade += second * deviation
+            prominence += second * deviation**2
+        share, total_log = 1 / total, times_log(total)
+        tendency, gap_variance = tendency * share, gap_spread * share
+        contrast = gap_variance + mean_gap**2
+        variance = (tendency + contrast) / 4
+        joint_entropy = (total_log - joint_logs + n_off_diagonal) * share
+        level_entropy = (times_log(2 * total) - level_logs) * share / 2
+        information = 2 * level_entropy - joint_entropy
+        information = information if information > 1e-12 else 0.0
+        row = (
+            largest / (2 * total),
+            mean_sum / 2,
+            variance,
+            joint_entropy,
+            mean_gap,
+            gap_variance,
+            (total_log - gap_logs) * share,
+            mean_sum,
+            tendency,
+            (total_log - sum_logs) * share,
+            squares / (2.0 * total * total),
+            contrast,
+            mean_gap,
+            inverse * share,
+            inverse_normalised * share,
+            moment * share,
+            moment_normalised * share,
+            inverse_variance * share,
+            1 - contrast / (2 * variance) if variance > 0 else 1.0,
+            (mean_sum**2 + tendency - contrast) / 4,
+            tendency,
+            shade * share,
+            prominence * share,
+            -information / level_entropy if information else 0.0,
+            np.sqrt(1 - np.exp(-2 * information)),
+        )
+        for column in range(len(row)):
+            features[matrix, column] = row[column] if total else np.nan
+    return features

@@ -8,9 +8,10 @@ import numpy as np
 
 from featurelung._estimator import parameters
 from featurelung._jit import kernel
-from featurelung.features.matrices.base import Block, Offsets, TextureExtractor
-from featurelung.features.matrices.formulas import size_feature_names, size_features
-from featurelung.features.matrices.zones import count_zones, label_zones
+from featurelung.features.matrices.base import Batch, Block, Offsets, TextureExtractor
+from featurelung.features.matrices.formulas import size_feature_names
+from featurelung.features.matrices.zones import Zones, zones_in, zones_in_batch
+from featurelung.features.windows import Windows
 from featurelung.image.arrays import box_within
 from featurelung.image.region import Region
 
@@ -41,12 +42,18 @@ class GLDZMFeatures(TextureExtractor):
         return [name.replace("_zone_", "_distance_") for name in names[:8]] + names[8:]
 
     def _describe(self, block: Block, region: Region) -> np.ndarray:
-        zone_of, level_of = label_zones(block, region)
         distances = region.cached(("distances", block.ndim), lambda: _distances(region, block.ndim))
-        distance_of = np.full(len(level_of), 2**32 - 1, np.uint32)
-        _lower_to_nearest(block.flat, distances[block.place].ravel(), zone_of, distance_of)
-        counts, sizes = count_zones(level_of, distance_of, block.n_levels)
-        return size_features(counts, sizes, len(zone_of))[:, :16]
+        return _describe_depths(zones_in(block, region), block, distances[block.place])
+
+    def _describe_batch(self, batch: Batch, windows: Windows) -> np.ndarray:
+        distances = _steps_out(windows.untrimmed(), batch.block.ndim)
+        return _describe_depths(zones_in_batch(batch, windows), batch.block, distances)
+
+
+def _describe_depths(zones: Zones, block: Block, distances: np.ndarray) -> np.ndarray:
+    distance_of = np.full(len(zones.level_of), 2**32 - 1, np.uint32)
+    _lower_to_nearest(block.flat, distances.ravel(), zones.zone_of, distance_of)
+    return zones.describe(distance_of, block.n_levels)
 
 
 def _distances(region: Region, ndim: int) -> np.ndarray:
@@ -54,10 +61,14 @@ def _distances(region: Region, ndim: int) -> np.ndarray:
     whole = region.untrimmed
     distances = np.zeros([length + 2 for length in whole.mask.shape], np.uint16)
     distances[(slice(1, -1),) * distances.ndim] = whole.mask
-    strides = tuple(math.prod(distances.shape[-axis:]) for axis in range(1, ndim))
-    _count_steps_out(distances.ravel(), strides)
     inner = box_within(region.box, whole.box)
-    return distances[tuple(slice(span.start, span.stop + 2) for span in inner)]
+    return _steps_out(distances, ndim)[tuple(slice(span.start, span.stop + 2) for span in inner)]
+
+
+def _steps_out(mask: np.ndarray, ndim: int) -> np.ndarray:
+    """Overwrite a mask of uint16 with the distances along its last axes, and return it."""
+    _count_steps_out(mask.ravel(), tuple(math.prod(mask.shape[-axis:]) for axis in range(1, ndim)))
+    return mask
 
 
 @kernel

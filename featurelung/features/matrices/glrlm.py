@@ -8,8 +8,10 @@ import numpy as np
 
 from featurelung._estimator import parameters
 from featurelung._jit import kernel
-from featurelung.features.matrices.base import Block, DirectionalExtractor, Offsets
+from featurelung.features.matrices.base import Batch, Block, DirectionalExtractor, Offsets
+from featurelung.features.matrices.cells import listed, span, tally
 from featurelung.features.matrices.formulas import size_feature_names, size_features
+from featurelung.features.windows import Windows
 from featurelung.image.region import Region
 
 # A row is padded to a multiple of this, so that no voxels are left over for a scalar loop.
@@ -39,9 +41,20 @@ class GLRLMFeatures(DirectionalExtractor):
         return size_feature_names("short", "long", "run", "length")
 
     def _describe(self, block: Block, region: Region) -> np.ndarray:
-        counts = self._merged(run_lengths(block))
+        counts = np.ascontiguousarray(self._merged(run_lengths(block)))
         lengths = np.arange(1, counts.shape[2] + 1)
-        return size_features(counts, lengths, (counts[0] @ lengths).sum())[:, :16]
+        n_voxels = np.full(len(counts), (counts[0] @ lengths).sum())
+        return size_features(listed(counts), block.n_levels, lengths, n_voxels)[:, :16]
+
+    def _describe_batch(self, batch: Batch, windows: Windows) -> np.ndarray:
+        block, lengths = batch.block, np.arange(max(windows.sides) + 1)
+        level_of, length_of, starts = _list_runs(
+            block.flat, batch.places, batch.starts, block.offsets
+        )
+        starts = self._merged_starts(starts, block)
+        cells = tally(level_of, length_of, starts, block.n_levels, len(lengths))
+        n_voxels = self._merged(np.tile(batch.n_voxels, (len(block.offsets), 1))).T.ravel()
+        return size_features(cells, block.n_levels, lengths, n_voxels)[:, :16]
 
 
 def run_lengths(block: Block) -> np.ndarray:
@@ -114,3 +127,25 @@ def _longest(reached: np.ndarray) -> int:
         if not n_runs:
             break
     return length - 1
+
+
+@kernel
+def _list_runs(
+    flat: np.ndarray, places: np.ndarray, starts: np.ndarray, offsets: Offsets
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """List the level and the length of the runs, for each region and direction."""
+    level_of = np.empty(len(places) * len(offsets) + 1, np.uint16)
+    length_of, reached = np.empty(len(level_of), np.uint16), np.zeros(len(flat), np.uint16)
+    run_starts = np.zeros((len(starts) - 1) * len(offsets) + 1, np.int64)
+    run = np.uint64(0)
+    for region in range(len(starts) - 1):
+        for direction in range(len(offsets)):
+            offset = _unsigned(offsets[direction])
+            for voxel in span(starts, region):
+                place = _unsigned(places[voxel])
+                level, before = flat[place], place - offset
+                length = np.uint16(reached[before] * np.uint16(flat[before] == level) + 1)
+                reached[place], level_of[run], length_of[run] = length, level, length
+                run += _unsigned(flat[place + offset] != level)
+            run_starts[region * len(offsets) + direction + 1] = run
+    return level_of, length_of, run_starts

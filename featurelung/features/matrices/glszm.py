@@ -6,9 +6,10 @@ import numpy as np
 
 from featurelung._estimator import parameters
 from featurelung._jit import kernel
-from featurelung.features.matrices.base import Block, TextureExtractor
-from featurelung.features.matrices.formulas import size_feature_names, size_features
-from featurelung.features.matrices.zones import count_zones, label_zones
+from featurelung.features.matrices.base import Batch, Block, TextureExtractor
+from featurelung.features.matrices.formulas import size_feature_names
+from featurelung.features.matrices.zones import Zones, zones_in, zones_in_batch
+from featurelung.features.windows import Windows
 from featurelung.image.region import Region
 
 
@@ -34,10 +35,16 @@ class GLSZMFeatures(TextureExtractor):
         return size_feature_names("small", "large", "zone", "size")
 
     def _describe(self, block: Block, region: Region) -> np.ndarray:
-        zone_of, level_of = label_zones(block, region)
-        size_of = np.zeros(len(level_of), np.uint32)
-        _add_sizes(zone_of, size_of)
-        return size_features(*count_zones(level_of, size_of, block.n_levels), len(zone_of))[:, :16]
+        return _describe_sizes(zones_in(block, region), block.n_levels)
+
+    def _describe_batch(self, batch: Batch, windows: Windows) -> np.ndarray:
+        return _describe_sizes(zones_in_batch(batch, windows), batch.block.n_levels)
+
+
+def _describe_sizes(zones: Zones, n_levels: int) -> np.ndarray:
+    size_of = np.zeros(len(zones.level_of), np.uint32)
+    _add_sizes(zones.zone_of, size_of)
+    return zones.describe(size_of, n_levels)
 
 
 @kernel

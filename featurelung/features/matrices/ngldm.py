@@ -6,8 +6,17 @@ import numpy as np
 
 from featurelung._estimator import integer, parameters
 from featurelung._jit import kernel
-from featurelung.features.matrices.base import WINDOW, Block, Offsets, TextureExtractor, square
+from featurelung.features.matrices.base import (
+    STRETCH,
+    Batch,
+    Block,
+    Offsets,
+    TextureExtractor,
+    square,
+)
+from featurelung.features.matrices.cells import listed, tally
 from featurelung.features.matrices.formulas import size_feature_names, size_features
+from featurelung.features.windows import Windows
 from featurelung.image.region import Region
 
 _SIZES = np.arange(1, 28)
@@ -46,7 +55,15 @@ class NGLDMFeatures(TextureExtractor):
     def _describe(self, block: Block, region: Region) -> np.ndarray:
         counts = np.zeros((1, block.n_levels, 3**block.ndim), np.int64)
         n_voxels = _count_dependences(block.flat, *block.squares, int(self.tolerance), counts)
-        return size_features(counts, _SIZES, n_voxels)
+        return size_features(listed(counts), block.n_levels, _SIZES, np.array([n_voxels]))
+
+    def _describe_batch(self, batch: Batch, windows: Windows) -> np.ndarray:
+        (block, places, starts), flat = batch, batch.block.flat
+        first, stop = places[0], places[-1] + 1
+        n_alike = _count_alike(flat, first, stop, *block.squares, int(self.tolerance))
+        column_of = n_alike[places - first] - np.uint16(1)
+        cells = tally(flat[places], column_of, starts, block.n_levels, len(_SIZES))
+        return size_features(cells, block.n_levels, _SIZES, batch.n_voxels)
 
 
 @kernel
@@ -54,21 +71,31 @@ def _count_dependences(
     flat: np.ndarray, width: int, corners: Offsets, tolerance: int, counts: np.ndarray
 ) -> int:
     """Count voxels by level and by how many neighbours are alike, and return their number."""
-    most, end, n_voxels = np.int16(tolerance), len(flat) + corners[0], 0
-    for start in range(-corners[0], end, WINDOW):
-        here = flat[start : min(start + WINDOW, end)]
-        n_alike = np.zeros(len(here), np.uint16)
-        for corner in corners:
-            above = flat[start + corner :]
-            middle, below = above[width:], above[2 * width :]
-            for x in range(len(here)):
-                count = n_alike[x]
-                for other in square(above, middle, below, x):
-                    gap = np.int16(abs(np.int16(other - here[x])))
-                    count = np.uint16(count + ((other != 0) & (gap <= most)))
-                n_alike[x] = count
+    end, n_voxels = len(flat) + corners[0], 0
+    for start in range(-corners[0], end, STRETCH):
+        here = flat[start : min(start + STRETCH, end)]
+        n_alike = _count_alike(flat, start, start + len(here), width, corners, tolerance)
         for x in range(len(here)):
             if here[x]:
                 counts[0, np.uint16(here[x] - 1), np.uint16(n_alike[x] - 1)] += 1
                 n_voxels += 1
     return n_voxels
+
+
+@kernel
+def _count_alike(
+    flat: np.ndarray, start: int, stop: int, width: int, corners: Offsets, tolerance: int
+) -> np.ndarray:
+    """For a stretch of voxels, count the neighbours that are alike, and the voxel itself."""
+    here, most = flat[start:stop], np.int16(tolerance)
+    n_alike = np.zeros(len(here), np.uint16)
+    for corner in corners:
+        above = flat[start + corner :]
+        middle, below = above[width:], above[2 * width :]
+        for x in range(len(here)):
+            count = n_alike[x]
+            for other in square(above, middle, below, x):
+                gap = np.int16(abs(np.int16(other - here[x])))
+                count = np.uint16(count + ((other != 0) & (gap <= most)))
+            n_alike[x] = count
+    return n_alike

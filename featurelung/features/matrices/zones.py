@@ -3,43 +3,88 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from featurelung._jit import kernel
-from featurelung.features.matrices.base import WINDOW, Block, Offsets, steps
+from featurelung.features.matrices.base import STRETCH, Batch, Block, Offsets, steps
+from featurelung.features.matrices.cells import tally
+from featurelung.features.matrices.formulas import size_features
+from featurelung.features.windows import Windows
 from featurelung.image.region import Region
 
 
-def label_zones(block: Block, region: Region) -> tuple[np.ndarray, np.ndarray]:
-    """Return the zone of each voxel of the region, in the array's order, and each zone's level."""
+class Zones(NamedTuple):
+    """The zones of one region or of a batch, numbered by their first voxels.
+
+    Attributes
+    ----------
+    zone_of : array of uint32
+        The zone of each voxel, in the array's order.
+    level_of : array of uint16
+        The level of each zone.
+    starts : array of int64
+        Each region's first zone, and last the number of zones.
+    n_voxels : array of int64
+        Of each region.
+    """
+
+    zone_of: np.ndarray
+    level_of: np.ndarray
+    starts: np.ndarray
+    n_voxels: np.ndarray
+
+    def describe(self, size_of: np.ndarray, n_levels: int) -> np.ndarray:
+        """Return the 16 features of each region, for some measure of each zone's size."""
+        column_of, sizes = _ranked(size_of)
+        cells = tally(self.level_of, column_of, self.starts, n_levels, len(sizes))
+        return size_features(cells, n_levels, sizes, self.n_voxels)[:, :16]
+
+
+def zones_in(block: Block, region: Region) -> Zones:
+    """Return the zones of one region."""
+
+    def find() -> Zones:
+        zone_of, level_of = _labelled(block)
+        return Zones(zone_of, level_of, np.array([0, len(level_of)]), np.array([len(zone_of)]))
+
+    return region.cached(("zones", block.bins, block.ndim, block.place), find)
+
+
+def zones_in_batch(batch: Batch, windows: Windows) -> Zones:
+    """Return the zones of many regions, which are labelled in one pass."""
+
+    def find() -> Zones:
+        zone_of, level_of = _labelled(batch.block)
+        starts = np.append(zone_of, np.uint32(len(level_of)))[batch.starts].astype(np.int64)
+        return Zones(zone_of, level_of, starts, batch.n_voxels)
+
+    return windows.cached(("zones", batch.block.bins, batch.block.ndim, len(batch.starts)), find)
+
+
+def _labelled(block: Block) -> tuple[np.ndarray, np.ndarray]:
     offsets = block.offsets
-    return region.cached(
-        ("zones", block.bins, block.ndim, block.place),
-        lambda: _label(block.flat, offsets, 2 ** offsets[-1].bit_length(), *_joins(block.ndim)),
-    )
+    return _label(block.flat, offsets, 2 ** offsets[-1].bit_length(), *_joins(block.ndim))
 
 
 @kernel
-def count_zones(
-    level_of: np.ndarray, size_of: np.ndarray, n_levels: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Count zones by level and size; only the sizes that occur get a column."""
+def _ranked(size_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each zone's column, and the columns' sizes; only the sizes that occur get one."""
     largest = n_sizes = 0
-    for size in size_of:
-        largest = max(largest, size)
-    column_of = np.zeros(largest + 1, np.int32)
-    for size in size_of:
-        column_of[size] = 1
-    for size in range(largest + 1):
-        n_sizes += column_of[size]
-        column_of[size] = n_sizes - 1
-    counts, sizes = np.zeros((1, n_levels, n_sizes), np.int64), np.zeros(n_sizes, np.int64)
-    for zone in range(len(level_of)):
-        column = column_of[size_of[zone]]
-        counts[0, level_of[zone] - 1, column] += 1
-        sizes[column] = size_of[zone]
-    return counts, sizes
+    for zone in range(len(size_of)):
+        largest = max(largest, size_of[zone])
+    # Counted from 1, so that 0 is a size that has not been met.
+    rank_of, sizes = np.zeros(largest + 1, np.uint16), np.empty(largest, np.int64)
+    column_of = np.empty(len(size_of), np.uint16)
+    for zone in range(len(size_of)):
+        size = size_of[zone]
+        if not rank_of[size]:
+            sizes[n_sizes] = size
+            n_sizes += 1
+            rank_of[size] = n_sizes
+        column_of[zone] = rank_of[size] - 1
+    return column_of, sizes[:n_sizes]
 
 
 @lru_cache
@@ -80,9 +125,9 @@ def _label(
         back[direction] = offsets[direction]
     wrap = len(recent) - 1
     n_labels = n_voxels = np.uint64(0)
-    alikes = np.empty(WINDOW, np.uint16)
-    for start in range(offsets[-1], len(flat), WINDOW):
-        here = flat[start : start + WINDOW]
+    alikes = np.empty(STRETCH, np.uint16)
+    for start in range(offsets[-1], len(flat), STRETCH):
+        here = flat[start : start + STRETCH]
         _mark_alike(flat, start, offsets, alikes[: len(here)])
         for x in range(len(here)):
             if not here[x]:
