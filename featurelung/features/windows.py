@@ -25,11 +25,11 @@ class Windows:
     region : Region
     radii : tuple of int
         How far a window reaches from its centre along each axis.
-    voxels : slice
+    voxels : slice or array of int
         Which of the region's voxels, in the array's order, are the centres.
     """
 
-    def __init__(self, region: Region, radii: tuple[int, ...], voxels: slice) -> None:
+    def __init__(self, region: Region, radii: tuple[int, ...], voxels: slice | np.ndarray) -> None:
         self.region, self.radii = region, radii
         self.sides = tuple(2 * radius + 1 for radius in radii)
         corners = region.cached(("corners", radii), self._corners)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -50,17 +51,22 @@ def decode(path: Path) -> np.ndarray:
     return rescale(stored.reshape(-1, *stored.shape[-2:]), slope or 1, intercept or 0)
 
 
-def write(path: Path, stored: np.ndarray, grid: Grid) -> None:
-    """Write a (z, y, x) array on an evenly spaced grid, as `.nii.gz`."""
+def write(path: Path, stored: Iterable[np.ndarray], grid: Grid) -> None:
+    """Write a (z, y, x) array, or its slices as they come, on an even grid, as `.nii.gz`."""
     affine = np.eye(4)
     affine[:3] = (np.array([*grid.steps[::-1], grid.origin]) * _TO_LPS).T
-    image = nibabel.Nifti1Image(stored.T, None)
-    image.set_sform(affine, "scanner")
-    image.set_qform(affine, "scanner")
-    image.header.set_xyzt_units("mm")
+    header = nibabel.Nifti1Header()
+    header.set_data_shape(grid.shape[::-1])
+    header.set_sform(affine, "scanner")
+    header.set_qform(affine, "scanner")
+    header.set_xyzt_units("mm")
     # Without a name and a time, equal masks give equal files.
     with path.open("wb") as raw, igzip.IGzipFile("", "wb", 1, raw, mtime=0) as file:
-        image.to_stream(file)
+        for index, plane in enumerate(stored):
+            if index == 0:
+                header.set_data_dtype(plane.dtype)
+                header.write_to(file)
+            file.write(plane.astype(header.get_data_dtype(), copy=False).tobytes())
 
 
 def _open(path: Path, unzipper: Any) -> Any:

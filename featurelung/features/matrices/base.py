@@ -156,7 +156,9 @@ class TextureExtractor(LevelExtractor):
 
     def _combine(self, features: np.ndarray) -> np.ndarray:
         """Turn `features[region, matrix]` into a row for each region."""
-        return mean_over_matrices(features)
+        if features.shape[:2] == (1, 1) and not math.isnan(features[0, 0, 0]):
+            return features[0]
+        return mean_over_matrices(np.ascontiguousarray(features))
 
     def _reach(self) -> int:
         """Return the longest step to a neighbour."""
@@ -170,14 +172,14 @@ class TextureExtractor(LevelExtractor):
         return [variant + name for name in self._features()]
 
     def _measure(self, region: Region) -> np.ndarray:
-        return self._combine(np.ascontiguousarray(self._rows(region))[None])[0]
+        return self._combine(self._rows(region)[None])[0]
 
     def _measure_windows(self, windows: Windows) -> np.ndarray:
         bins, rim = self._bins(windows.region), min(self._reach(), max(windows.sides))
         batch = windows.cached(
             ("batch", bins, rim, self.aggregation), lambda: self._batch(windows, bins, rim)
         )
-        rows = np.ascontiguousarray(self._describe_batch(batch, windows))
+        rows = self._describe_batch(batch, windows)
         return self._combine(rows.reshape(len(windows), -1, rows.shape[1]))
 
     def _batch(self, windows: Windows, bins: Bins, rim: int) -> Batch:

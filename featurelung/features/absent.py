@@ -1,0 +1,62 @@
+"""What stands in for the features of a habitat that a scan lacks.
+
+An empty mask on a scan is mostly a fault, and gives NaN. A missing habitat is a finding, and any
+new patient may have it, so a model must be able to take it. Zeros would be a mean of 0 HU. The
+training scans' median says nothing about the patient, and leaves that to the habitat's size.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from featurelung._warnings import DataWarning
+from featurelung.image.record import LungImage
+
+
+def optional_regions(extractors: Sequence[Any], images: Sequence[LungImage]) -> set[str]:
+    """Return the regions of fitted extractors that a step says a scan may lack, without a fault."""
+    optional = {name for step in images[0]._steps for name in getattr(step, "_optional_masks", ())}
+    return {e.region for e in extractors if e.region in optional and _leaves_gaps(e)}
+
+
+def fill_absent(extractors: Sequence[Any], table: np.ndarray, learn: Collection[str]) -> None:
+    """Fill the gaps in a table of these extractors' columns, in place.
+
+    The stand-ins of the regions in `learn` are first taken from this table. An extractor keeps them
+    by column, in a dict that it shares with its copies for other regions and response maps.
+    """
+    if not learn and not any(extractor._stand_ins for extractor in extractors):
+        return
+    start, lacking = 0, set()
+    for extractor in extractors:
+        names = extractor.get_feature_names_out()
+        columns, start = table[:, start : start + len(names)], start + len(names)
+        if not _leaves_gaps(extractor):
+            continue
+        is_absent = np.isnan(columns).all(axis=1)
+        if extractor.region in learn:
+            typical = _typical(columns[~is_absent], extractor._measures_shape)
+            extractor._stand_ins.update(zip(names, typical.tolist(), strict=True))
+        if is_absent.any() and names[0] in extractor._stand_ins:
+            columns[is_absent] = [extractor._stand_ins[name] for name in names]
+            lacking.add(extractor.region)
+    if lacking and not learn:
+        warnings.warn(
+            f"Some scans lack {' or '.join(sorted(lacking))}. There its size and shape are 0, and"
+            " its other features are the training scans' medians. on_empty='nan' leaves gaps.",
+            DataWarning,
+            stacklevel=3,
+        )
+
+
+def _leaves_gaps(extractor: Any) -> bool:
+    return extractor.on_empty == "auto" and bool(np.isnan(extractor._empty_value()))
+
+
+def _typical(rows: np.ndarray, is_shape: bool) -> np.ndarray:
+    """Return the medians. Nothing has no volume, and a column that no scan has is constant."""
+    return np.zeros(rows.shape[1]) if is_shape or not len(rows) else np.median(rows, axis=0)

@@ -1,0 +1,1 @@
+"""Features of the window around each voxel, and the habitats that they cluster into."""
