@@ -33,14 +33,14 @@ def real_slices(side, count):
     ]
 
 
-def race(ours, peer, budget=3.0):
+def race(ours, peer, budget=3.0, clock=time.perf_counter):
     """Return both results and both best times. The two take turns, after one run to warm up."""
     results, best, spent = [ours(), peer()], [np.inf, np.inf], 0.0
     for _ in range(9):
         for index, function in enumerate((ours, peer)):
-            start = time.perf_counter()
+            start = clock()
             function()
-            elapsed = time.perf_counter() - start
+            elapsed = clock() - start
             best[index], spent = min(best[index], elapsed), spent + elapsed
         if spent > budget:
             break

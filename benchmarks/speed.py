@@ -14,6 +14,7 @@ LAZY = {"PICTOLOGICS_DISABLE_WARMUP": "1"}
 
 if __name__ == "__main__":
     scripts = {"scale.py": {}, "regions.py": ONE_CORE | LAZY, "stages.py": ONE_CORE | LAZY}
+    scripts["maps.py"] = ONE_CORE
     for script, environment in scripts.items():
         subprocess.run(
             [sys.executable, Path(__file__).with_name(script)],
