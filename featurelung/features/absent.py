@@ -31,7 +31,7 @@ def fill_absent(extractors: Sequence[Any], table: np.ndarray, learn: Collection[
     """
     if not learn and not any(extractor._stand_ins for extractor in extractors):
         return
-    start, lacking = 0, set()
+    start, is_any_absent = 0, False
     for extractor in extractors:
         names = extractor.get_feature_names_out()
         columns, start = table[:, start : start + len(names)], start + len(names)
@@ -43,13 +43,14 @@ def fill_absent(extractors: Sequence[Any], table: np.ndarray, learn: Collection[
             extractor._stand_ins.update(zip(names, typical.tolist(), strict=True))
         if is_absent.any() and names[0] in extractor._stand_ins:
             columns[is_absent] = [extractor._stand_ins[name] for name in names]
-            lacking.add(extractor.region)
-    if lacking and not learn:
+            is_any_absent = True
+    # Most studies have such scans, so it is said when fitting, and not at each prediction.
+    if is_any_absent and learn:
         warnings.warn(
-            f"Some scans lack {' or '.join(sorted(lacking))}. There its size and shape are 0, and"
-            " its other features are the training scans' medians. on_empty='nan' leaves gaps.",
+            "Some scans lack a habitat. There its size and shape are 0, and its other features are"
+            " the training scans' medians. on_empty='nan' leaves gaps instead.",
             DataWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

@@ -60,6 +60,7 @@ def zones_in_batch(batch: Batch, windows: Windows) -> Zones:
         starts = np.append(zone_of, np.uint32(len(level_of)))[batch.starts].astype(np.int64)
         return Zones(zone_of, level_of, starts, batch.n_voxels)
 
+    # The number of regions tells whole windows from their slices.
     return windows.cached(("zones", batch.block.bins, batch.block.ndim, len(batch.starts)), find)
 
 
