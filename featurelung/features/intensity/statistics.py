@@ -10,7 +10,7 @@ import numpy as np
 
 from featurelung._jit import inlined, kernel, summing_kernel
 from featurelung.features.matrices.cells import span
-from featurelung.features.matrices.formulas import times_log
+from featurelung.features.matrices.formulas import ratio, times_log
 
 STATISTICS = (
     "mean",
@@ -131,12 +131,6 @@ def densities(ordered: np.ndarray, starts: np.ndarray) -> np.ndarray:
         features[region, 1] = _percentile(values, 15)
         features[region, 2] = n_hazy / len(values)
     return features
-
-
-@inlined
-def ratio(numerator: float, denominator: float) -> float:
-    """Divide; a ratio over zero is 0."""
-    return numerator / denominator if denominator else 0.0
 
 
 @inlined

@@ -7,7 +7,6 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -160,7 +159,7 @@ def as_union(extractor: Any, region: str | None) -> ExtractorUnion:
 def check_radius(radius: Any) -> Radius:
     """Refuse what is no radius for any image."""
     radii = list(radius) if isinstance(radius, list | tuple) else [radius]
-    if not (all(isinstance(r, Integral) and r >= 0 for r in radii) and any(radii)):
+    if not (all(isinstance(r, int | np.integer) and r >= 0 for r in radii) and any(radii)):
         raise ValueError(
             "radius must be a whole number of voxels from 1, or one for each axis, such as"
             f" (0, 1, 1). Got {radius!r} instead."

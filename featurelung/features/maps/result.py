@@ -154,9 +154,10 @@ class FeatureMaps(Mapping[str, np.ndarray]):
         if self._background is None:
             raise ImageError(self._label, "has an empty mask, so there is no map to draw")
         names = self._chosen(names)
-        background = self._background.reshape(self._background.shape[-2:])
+        n_down, n_across = self._background.shape[-2:]
+        background = self._background.reshape(n_down, n_across)
         aspect = self._grid.spacing[1] / self._grid.spacing[2]
-        height = np.clip(aspect * background.shape[0] / background.shape[1], 0.5, 1.5)
+        height = np.clip(aspect * n_down / n_across, 0.5, 1.5)
         n_columns = min(len(names) + 1, math.ceil(math.sqrt(1.3 * (len(names) + 1))))
         n_rows = math.ceil((len(names) + 1) / n_columns)
         size = n_columns * _PANEL_INCHES, n_rows * _PANEL_INCHES * (0.75 * height + 0.15)

@@ -119,7 +119,13 @@ def mean_over_matrices(features: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def take(totals: np.ndarray, index: int) -> int:
+def ratio(numerator: float, denominator: float) -> float:
+    """Divide; a ratio over zero is 0."""
+    return numerator / denominator if denominator else 0.0
+
+
+@inlined
+def take(totals: np.ndarray, index: int | np.integer) -> int:
     """Return a total and clear it, so that it counts once however many cells lead to it."""
     total, totals[index] = totals[index], 0
     return total

@@ -12,7 +12,7 @@ from scipy.special import elliprg
 from featurelung._estimator import SEQUENCE, one_of, parameters
 from featurelung._jit import kernel
 from featurelung.features.base import Extractor
-from featurelung.features.intensity.statistics import ratio
+from featurelung.features.matrices.formulas import ratio
 from featurelung.features.shape.hull import convex_hull
 from featurelung.features.shape.mesh import volume_and_area
 from featurelung.image.arrays import box_within
