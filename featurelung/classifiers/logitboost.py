@@ -13,8 +13,8 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from featurelung._estimator import POSITIVE, integer, parameters, real
 from featurelung._jit import kernel
 from featurelung.classifiers.base import Classifier, as_decision, sigmoid_of_negated
-from featurelung.classifiers.splits import LEAF, SUM, WEIGHT
-from featurelung.classifiers.trees import Tree, TreeGrower, predict_trees
+from featurelung.classifiers.splits import SUM, WEIGHT
+from featurelung.classifiers.trees import TreeGrower, join_trees, predict_trees
 
 _LARGEST_RESPONSE = 4.0
 _LEAST_WEIGHT = 1e-10
@@ -106,7 +106,9 @@ class LogitBoostClassifier(Classifier):
         for _ in range(self.n_estimators):
             for p, truth, scores in zip(_probabilities(sums), is_member, sums, strict=True):
                 trees.append(grower.boost(_working_pairs(p, truth, weights), step, scores))
-        self._keep(trees)
+        self.roots_, self.trees_, self.feature_importances_ = join_trees(
+            trees, self.n_estimators, self.n_features_in_
+        )
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -125,16 +127,6 @@ class LogitBoostClassifier(Classifier):
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """Yield `predict` after each round."""
         return (self.classes_[logits.argmax(axis=1)] for logits in self._staged_logits(X))
-
-    def _keep(self, trees: list[Tree]) -> None:
-        forest = Tree(*map(np.concatenate, zip(*trees, strict=True)))
-        self.roots_ = np.cumsum([0] + [len(tree.value) for tree in trees[:-1]]).reshape(
-            self.n_estimators, -1
-        )
-        self.trees_ = {name: array for name, array in forest._asdict().items() if name != "gain"}
-        splits = forest.feature != LEAF
-        gains = np.bincount(forest.feature[splits], forest.gain[splits], self.n_features_in_)
-        self.feature_importances_ = gains / (gains.sum() or 1.0)
 
     def _logits(self, X: Any) -> np.ndarray:
         # Rounded, so that classes that tie do so whatever the order of the training rows.

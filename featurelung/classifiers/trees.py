@@ -38,6 +38,18 @@ class Tree(NamedTuple):
     gain: np.ndarray
 
 
+def join_trees(
+    trees: list[Tree], n_rounds: int, n_features: int
+) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray]:
+    """Return the roots and nodes that `predict_trees` takes, and each feature's share of gain."""
+    forest = Tree(*map(np.concatenate, zip(*trees, strict=True)))
+    roots = np.cumsum([0] + [len(tree.value) for tree in trees[:-1]]).reshape(n_rounds, -1)
+    nodes = {name: array for name, array in forest._asdict().items() if name != "gain"}
+    splits = forest.feature != LEAF
+    gains = np.bincount(forest.feature[splits], forest.gain[splits], n_features)
+    return roots, nodes, gains / (gains.sum() or 1.0)
+
+
 class TreeGrower:
     """Bins the columns once, then grows best-first trees on any targets."""
 

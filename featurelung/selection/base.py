@@ -15,6 +15,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from featurelung._estimator import Estimator, one_of, parameters
 from featurelung._warnings import DataWarning
+from featurelung.metrics.partial_likelihood import RiskSets
+from featurelung.metrics.survival import as_survival, is_survival
 
 _MOST_CLASSES = 10
 
@@ -46,6 +48,9 @@ class Rows:
         """Return the outcome as uncorrelated, normalised columns: one, or one less than classes."""
         if classifies:
             return orth(self.normalised(y[:, None] == np.unique(y)), rcond=1e-8)
+        if is_survival(y):
+            # A column's product with these residuals is Cox's score statistic, or the log-rank's.
+            y = RiskSets(y).likelihood(np.zeros(len(y))).residuals
         return self.normalised(y[:, None].astype(np.float64))
 
 
@@ -76,13 +81,13 @@ class Selector(SelectorMixin, Estimator):
 
 @parameters
 class SupervisedSelector(Selector):
-    """A selector for classes or a number.
+    """A selector for classes, a number or survival.
 
     Parameters
     ----------
     outcome : {"classes", "number"}, optional
         What y holds. By default a number if it has fractions or over ten distinct numbers, so
-        state "number" for grades.
+        state "number" for grades. A `survival_target` needs no word.
     """
 
     outcome: str | None = None
@@ -93,6 +98,9 @@ class SupervisedSelector(Selector):
         """Return X and y as arrays, and whether y holds classes."""
         self._validate_params()
         is_finite = not get_tags(self).input_tags.allow_nan
+        if is_survival(y):
+            X = validate_data(self, X, ensure_min_samples=2, ensure_all_finite=is_finite)
+            return X, self._checked_survival(X, y), False
         X, y = validate_data(self, X, y, ensure_min_samples=2, ensure_all_finite=is_finite)
         classifies = self._classifies(y)
         if classifies:
@@ -102,6 +110,17 @@ class SupervisedSelector(Selector):
                 f"{type(self).__name__} needs at least two classes or values, but y has one class."
             )
         return X, y, classifies
+
+    def _checked_survival(self, X: np.ndarray, y: Any) -> np.ndarray:
+        y = as_survival(y)
+        check_consistent_length(X, y)
+        if self.outcome is not None:
+            raise ValueError(f"y holds survival, but outcome={self.outcome!r}. Leave outcome out.")
+        if y["event"].sum() < 2:
+            raise ValueError(
+                f"{type(self).__name__} needs at least 2 events. y has {y['event'].sum()}."
+            )
+        return y
 
     def _classifies(self, y: np.ndarray) -> bool:
         if self.outcome is not None:

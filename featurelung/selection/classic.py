@@ -11,8 +11,10 @@ from sklearn.linear_model import lasso_path
 from sklearn.utils.validation import validate_data
 
 from featurelung._estimator import POSITIVE, integer, one_of, parameters, real
+from featurelung.metrics.survival import is_survival
 from featurelung.model_selection.folds import PatientFolds
 from featurelung.selection.base import Rows, Selector, SupervisedSelector
+from featurelung.survival.cox import CoxModel
 
 # The penalties that are tried, as shares of the least one that keeps no feature.
 _LASSO_PATH = np.geomspace(1, 0.03, 20)
@@ -27,6 +29,7 @@ class LassoSelector(SupervisedSelector):
 
     It is least squares on standardised columns, in which each patient counts once. Three or more
     classes share one set of features. If no feature has a coefficient, the first to get one stays.
+    For survival it is `CoxModel(alpha, l1_ratio=1)`, in which each row counts once.
 
     Parameters
     ----------
@@ -68,6 +71,11 @@ class LassoSelector(SupervisedSelector):
             part * np.sqrt(len(X)) for part in (rows.normalised(X), rows.targets(y, classifies))
         )
         relevance = np.linalg.norm(targets.T @ columns, axis=0) / len(X)
+        if is_survival(y):
+            cox = CoxModel(self.alpha, l1_ratio=1).fit(X, y, groups)
+            self.alpha_ = cox.alpha_
+            self._keep(np.flatnonzero(cox.coef_) if cox.coef_.any() else relevance.argmax())
+            return self
         alphas = _LASSO_PATH * (relevance.max() or 1.0)
         if self.alpha is None:
             patients = np.arange(len(X)) if groups is None else groups

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import expit, logit, ndtri
 from scipy.stats import rankdata
 
+from featurelung.metrics.survival import is_survival
 from featurelung.selection.base import Rows
 from featurelung.selection.pairs import best_contrast, best_product
 
@@ -42,7 +43,7 @@ class EvidenceFitness:
             _CLASS_PENALTIES if classifies else _NUMBER_PENALTIES, rows.n_patients
         )
         # As normal scores, so that an outlier of y cannot vouch for an outlier of a feature.
-        outcome = y if classifies else ndtri((rankdata(y) - 0.5) / len(y))
+        outcome = y if classifies or is_survival(y) else ndtri((rankdata(y) - 0.5) / len(y))
         columns, targets = rows.normalised(X), rows.targets(outcome, classifies)
         empty = Regression(targets, rows.n_patients)
         alone = _log_mean_exp([empty.gains(columns, penalty) for penalty in self.penalties])

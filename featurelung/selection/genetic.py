@@ -19,6 +19,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from featurelung._estimator import N_JOBS, SHARE, draw_seed, integer, parameters, real
 from featurelung._warnings import SafeguardWarning
+from featurelung.metrics.survival import is_survival
 from featurelung.model_selection.folds import PatientFolds
 from featurelung.model_selection.holdout import TooFewPatientsError
 from featurelung.selection.base import Rows, SupervisedSelector
@@ -31,6 +32,7 @@ from featurelung.selection.fitness import (
     standardised,
 )
 from featurelung.selection.svm import KernelFitness
+from featurelung.survival.cox import CoxModel
 
 Score = Callable[[np.ndarray], float]
 
@@ -183,7 +185,10 @@ class GeneticSelector(MetaEstimatorMixin, SupervisedSelector):
     def _cross_validation(
         self, X: np.ndarray, y: np.ndarray, groups: Any, classifies: bool, seed: int
     ) -> Score:
-        folds = self._folds(X, y, groups, classifies)
+        if is_survival(y):
+            folds = self._folds(X, y["event"], groups, classifies=True)
+        else:
+            folds = self._folds(X, y, groups, classifies)
         if self.estimator is not None:
             # Unseeded, it would draw from the global generator and score a subset by luck.
             settings = self.estimator.get_params()
@@ -194,6 +199,8 @@ class GeneticSelector(MetaEstimatorMixin, SupervisedSelector):
             if KernelFitness.suits(estimator, self.scoring, X):
                 return KernelFitness(X, y, folds, estimator, self.scoring)
             return EstimatorFitness(X, y, folds, estimator, self.scoring, groups)
+        if is_survival(y):
+            return EstimatorFitness(X, y, folds, CoxModel(RIDGE_PENALTY / len(X)), self.scoring)
         if self.scoring in (("accuracy", "balanced_accuracy") if classifies else ("r2",)):
             is_balanced = self.scoring == "balanced_accuracy"
             return RidgeFitness(X, y, folds, balanced=is_balanced, classifies=classifies)

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from featurelung._estimator import POSITIVE, integer, parameters
-from featurelung.classifiers.trees import LEAF, Tree, TreeGrower, predict_trees
+from featurelung.classifiers.trees import Tree, TreeGrower, join_trees, predict_trees
 from featurelung.metrics.partial_likelihood import RiskSets
 from featurelung.survival.base import HazardModel, Training
 
@@ -90,12 +90,9 @@ class BoostedCoxModel(HazardModel):
             self._stages, "n_estimators"
         )
         trees = list(islice(self._trees(training.X, training.risk_sets()), self.n_estimators_))
-        forest = Tree(*map(np.concatenate, zip(*trees, strict=True)))
-        self.roots_ = np.cumsum([0] + [len(tree.value) for tree in trees[:-1]])[:, None]
-        self.trees_ = {name: array for name, array in forest._asdict().items() if name != "gain"}
-        splits = forest.feature != LEAF
-        gains = np.bincount(forest.feature[splits], forest.gain[splits], self.n_features_in_)
-        self.feature_importances_ = gains / (gains.sum() or 1.0)
+        self.roots_, self.trees_, self.feature_importances_ = join_trees(
+            trees, self.n_estimators_, self.n_features_in_
+        )
 
     def _risk(self, X: np.ndarray) -> np.ndarray:
         return predict_trees(X, self.roots_, **self.trees_)[:, 0]
@@ -118,6 +115,6 @@ class BoostedCoxModel(HazardModel):
             # it, and unlike clipping leaves the gradient as it is.
             floor = np.maximum(likelihood.residuals / _LARGEST_RESPONSE, _LEAST_WEIGHT)
             weights = np.maximum(likelihood.expected, floor)
-            tree, fitted = grower.grow(likelihood.residuals / weights, weights)
-            risk += self.learning_rate * fitted
-            yield tree._replace(value=self.learning_rate * tree.value)
+            yield grower.boost(
+                np.column_stack([weights, likelihood.residuals]), float(self.learning_rate), risk
+            )
