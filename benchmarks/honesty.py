@@ -13,8 +13,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 import featurelung as fl
-from featurelung.evaluation.outcomes import Classes
 from featurelung.metrics.intervals import Resampled
+from featurelung.outcomes import Classes
+from featurelung.outcomes.base import ranking_of
 
 METRICS = ["accuracy", "sensitivity", "balanced_accuracy", "auc"]
 # The most images of a patient, the share of the scores' variance that is the patient's own, and
@@ -42,7 +43,7 @@ def simulated_predictions(rng, n_patients, truth, most_images, alikeness, n_spli
     predicted = np.where(luck + norm.ppf(truth) > 0, labels, 1 - labels)
     scores = predicted if is_hard else scores
     columns = {"label": labels, "predicted": predicted, "score_0": -scores, "score_1": scores}
-    return pd.DataFrame({"patient": patients, **columns})
+    return pd.DataFrame({"patient": patients, **columns, "split": 0, "is_probability": False})
 
 
 def coverage(n_patients, truth, design, n_studies, n_resamples=1000):
@@ -50,7 +51,11 @@ def coverage(n_patients, truth, design, n_studies, n_resamples=1000):
     rng, outcome, tables = np.random.default_rng(0), Classes([0, 1], 1), []
     for seed in range(n_studies):
         rows = simulated_predictions(rng, n_patients, truth, *DESIGNS[design])
-        tables.append(Resampled.of(outcome.scorer(rows), rows.patient, n_resamples, seed).table())
+        tables.append(
+            Resampled.of(
+                outcome.scorer(rows, *ranking_of(outcome, rows)), rows.patient, n_resamples, seed
+            ).table()
+        )
     found = pd.concat(tables).query("metric in @METRICS")
     by_metric = found.assign(
         holds=(found.low <= truth) & (truth <= found.high), width=found.high - found.low

@@ -5,6 +5,7 @@ from ._warnings import SafeguardWarning as SafeguardWarning
 from .classifiers.azam import AttentionLSTMClassifier as AttentionLSTMClassifier
 from .classifiers.azam import CNNClassifier as CNNClassifier
 from .classifiers.elm import ELMClassifier as ELMClassifier
+from .classifiers.logistic import LogisticClassifier as LogisticClassifier
 from .classifiers.logitboost import LogitBoostClassifier as LogitBoostClassifier
 from .classifiers.shafi import HybridSqueezeNetClassifier as HybridSqueezeNetClassifier
 from .datasets.dataset import Dataset as Dataset
@@ -19,6 +20,7 @@ from .evaluation.feature_checks import check_features as check_features
 from .evaluation.report.plots import plot_agreement as plot_agreement
 from .evaluation.report.plots import plot_calibration as plot_calibration
 from .evaluation.report.plots import plot_confusion as plot_confusion
+from .evaluation.report.plots import plot_decision_curve as plot_decision_curve
 from .evaluation.report.plots import plot_explanation as plot_explanation
 from .evaluation.report.plots import plot_importances as plot_importances
 from .evaluation.report.plots import plot_masks as plot_masks
@@ -31,6 +33,9 @@ from .features.base import Extractor as Extractor
 from .features.covariates import CovariateFeatures as CovariateFeatures
 from .features.intensity.densitometry import DensitometryFeatures as DensitometryFeatures
 from .features.intensity.first_order import IntensityFeatures as IntensityFeatures
+from .features.maps.habitats import Habitats as Habitats
+from .features.maps.mapper import feature_maps as feature_maps
+from .features.maps.result import FeatureMaps as FeatureMaps
 from .features.matrices.glcm import GLCMFeatures as GLCMFeatures
 from .features.matrices.gldzm import GLDZMFeatures as GLDZMFeatures
 from .features.matrices.glrlm import GLRLMFeatures as GLRLMFeatures
@@ -50,6 +55,7 @@ from .features.shape.zernike import ZernikeFeatures as ZernikeFeatures
 from .features.union import ExtractorUnion as ExtractorUnion
 from .features.wrappers.combat import ComBat as ComBat
 from .features.wrappers.nuisance import NuisanceProjection as NuisanceProjection
+from .features.wrappers.stable import StableFeatures as StableFeatures
 from .image.loaded import LoadedImage as LoadedImage
 from .image.mask_file import MaskFile as MaskFile
 from .image.record import LungImage as LungImage
@@ -59,15 +65,23 @@ from .image.steps import Filter as Filter
 from .image.steps import ImageStep as ImageStep
 from .inference.explanation import Explanation as Explanation
 from .inference.explanation import explain as explain
+from .inference.extraction import extract as extract
 from .inference.guard import unfamiliar as unfamiliar
-from .inference.modality.expected import expected_modality as expected_modality
+from .inference.modality.recogniser import expected_modality as expected_modality
 from .inference.modality.recogniser import recognise_modality as recognise_modality
 from .inference.pooling import SlicePooler as SlicePooler
+from .inference.prediction import predict as predict
 from .io.errors import ImageError as ImageError
 from .metrics.classification import classification_metrics as classification_metrics
+from .metrics.kaplan_meier import hazard_ratios as hazard_ratios
+from .metrics.kaplan_meier import kaplan_meier as kaplan_meier
+from .metrics.kaplan_meier import log_rank_test as log_rank_test
 from .metrics.segmentation import segmentation_metrics as segmentation_metrics
+from .metrics.survival import concordance_index as concordance_index
+from .metrics.survival import survival_target as survival_target
 from .model_selection.folds import PatientFolds as PatientFolds
 from .model_selection.holdout import PatientHoldout as PatientHoldout
+from .model_selection.routing import PatientPipeline as PatientPipeline
 from .preprocessing.distortions import GammaCurve as GammaCurve
 from .preprocessing.distortions import GaussianNoise as GaussianNoise
 from .preprocessing.enhancers import ClusterEnhancer as ClusterEnhancer
@@ -79,6 +93,8 @@ from .preprocessing.gaussian import GaussianFilter as GaussianFilter
 from .preprocessing.gaussian import UnsharpMask as UnsharpMask
 from .preprocessing.intensity import HounsfieldCalibrator as HounsfieldCalibrator
 from .preprocessing.intensity import IntensityWindow as IntensityWindow
+from .preprocessing.lung_zones import LungZones as LungZones
+from .preprocessing.masks import CombineMasks as CombineMasks
 from .preprocessing.masks import GrowMask as GrowMask
 from .preprocessing.masks import ResegmentMask as ResegmentMask
 from .preprocessing.resample import Resampler as Resampler
@@ -100,6 +116,11 @@ from .segmentation.sides import LungSides as LungSides
 from .segmentation.three_stage import ThreeStageLungMask as ThreeStageLungMask
 from .segmentation.unet import UNetSegmenter as UNetSegmenter
 from .segmentation.watershed import WatershedLungMask as WatershedLungMask
+from .selection.classic import LassoSelector as LassoSelector
+from .selection.classic import MRMRSelector as MRMRSelector
+from .selection.classic import RedundancySelector as RedundancySelector
 from .selection.genetic import GeneticSelector as GeneticSelector
+from .survival.boosted import BoostedCoxModel as BoostedCoxModel
+from .survival.cox import CoxModel as CoxModel
 
 __version__: str

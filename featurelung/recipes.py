@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, RobustScaler, StandardScaler
 from sklearn.svm import SVC
@@ -17,7 +18,7 @@ from sklearn.svm import SVC
 import featurelung as fl
 from featurelung._docstrings import documented_like
 from featurelung.execution.cache import Memory
-from featurelung.inference.resources import set_resources
+from featurelung.inference.resolver import set_resources
 
 SELECTORS = ("genetic", "lasso", "mrmr", "redundancy", "stable")
 
@@ -129,7 +130,13 @@ def radiomics(
 
 @documented_like(radiomics)
 def with_ending(
-    recipe: Pipeline, classifier: Any = None, select: Any = None, *, random_state: Any = 0
+    recipe: Pipeline,
+    classifier: Any = None,
+    select: Any = None,
+    *,
+    covariates: Sequence[str] = (),
+    batch: str | None = None,
+    random_state: Any = 0,
 ) -> Pipeline:
     """Return a copy of a recipe that ends as `radiomics` does, which suits any table of features.
 
@@ -137,6 +144,10 @@ def with_ending(
     ----------
     recipe : Pipeline
         It has a step "features". Its own classifier and selector stay unless others are given.
+    covariates : sequence of str, optional
+        Columns of the manifest to add as features. A gap gets the training patients' median.
+    batch : str, optional
+        A column, such as "site", between whose values `ComBat` harmonises the image's features.
 
     Returns
     -------
@@ -156,7 +167,16 @@ def with_ending(
     if select is None and hasattr(own.get("select"), "fit"):
         select = own["select"]
     before = list(own.items())[: list(own).index("features")]
-    return Pipeline(before + _ending(own["features"], classifier, select, random_state))
+    features = own["features"]
+    if batch is not None:
+        # A nonlinear scaling after ComBat would mark the batches anew.
+        features = fl.ComBat(make_pipeline(features, _tail_scaler()), batch=batch)
+    if covariates:
+        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+        clinic = make_pipeline(fl.CovariateFeatures(covariates, on_missing="nan"), imputer)
+        features = _union(image=features, covariates=clinic)
+    pipeline = Pipeline(before + _ending(features, classifier, select, random_state))
+    return pipeline if batch is None else pipeline.set_params(scale=StandardScaler())
 
 
 @documented_like(default)
@@ -197,7 +217,7 @@ def texture(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
     steps = [
         ("features", _union(sigma0=fl.IntensityFeatures(None), **scales, fine=matrices)),
         ("scale", _tail_scaler()),
-        ("classify", LogisticRegression(C=0.3, class_weight="balanced", max_iter=1000)),
+        ("classify", fl.LogisticClassifier(C=0.3, class_weight="balanced", max_iter=1000)),
     ]
     return _pipeline(steps, n_jobs, memory)
 
@@ -240,7 +260,7 @@ def whole_lung(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
         ("sides", fl.LungSides()),
         ("features", features),
         ("scale", _tail_scaler()),
-        ("classify", LogisticRegression(C=0.3, class_weight="balanced", max_iter=1000)),
+        ("classify", fl.LogisticClassifier(C=0.3, class_weight="balanced", max_iter=1000)),
     ]
     return _pipeline(steps, n_jobs, memory)
 
@@ -470,7 +490,7 @@ def _default_xray() -> list[tuple[str, Any]]:
         ("segment", fl.UNetSegmenter()),
         ("crop", fl.Resampler(size=384, region="lung")),
         ("features", fl.NuisanceProjection(patterns, machines, shrinkage=0.1)),
-        ("classify", LogisticRegression(C=0.01, class_weight="balanced", max_iter=1000)),
+        ("classify", fl.LogisticClassifier(C=0.01, class_weight="balanced", max_iter=1000)),
     ]
 
 
@@ -486,7 +506,7 @@ def _ending(
 ) -> list[tuple[str, Any]]:
     weights: dict[str, Any] = {"class_weight": "balanced"}
     classifiers: dict[str, Callable[[], Any]] = {
-        "logistic": lambda: LogisticRegression(C=0.03, max_iter=1000, **weights),
+        "logistic": lambda: fl.LogisticClassifier(C=0.03, max_iter=1000, **weights),
         "svm": lambda: SVC(kernel="linear", C=0.003, **weights),
         "logitboost": lambda: fl.LogitBoostClassifier(100, 0.05, max_leaf_nodes=4, **weights),
         "elm": lambda: fl.ELMClassifier(random_state=random_state, **weights),

@@ -22,6 +22,7 @@ SETTINGS = {
     "LawsFilter": {"kernels": "L5E5", "by_slice": True, "energy_distance": 2},
     "WaveletResponse": {"band": "LH", "by_slice": True},
     "RieszFilter": {"order": (1, 0), "by_slice": True},
+    "CombineMasks": {"b": "lung"},
     "ResegmentMask": {"max_deviations": 2},
 }
 BASES = (fl.Extractor, fl.ImageStep, fl.Filter, fl.Segmenter)
@@ -30,7 +31,7 @@ CLASSES = [
 ]
 # MorphologyFeatures takes no 2D image; tests/features/test_radiomics.py checks it.
 CLASSES.remove(fl.MorphologyFeatures)
-# These take only scans, or only HU; tests/lungs/test_whole_lung.py checks them.
+# These take only scans, or only HU; tests/features/test_densitometry.py checks them.
 CLASSES.remove(fl.VolumeFeatures)
 CLASSES.remove(fl.DensitometryFeatures)
 EXTRACTORS = [kind for kind in CLASSES if issubclass(kind, fl.Extractor)]

@@ -15,7 +15,7 @@ PUBLIC = {name: getattr(fl, name) for name in fl.__all__ if name != "recipes"} |
     if recipe.__module__ == fl.recipes.__name__ and not name.startswith("_")
 }
 # These are returned, never built, and list attributes instead.
-RESULTS = ("Evaluation", "Explanation", "LoadedImage")
+RESULTS = ("Evaluation", "Explanation", "FeatureMaps", "LoadedImage")
 
 
 @pytest.mark.parametrize("name", PUBLIC)

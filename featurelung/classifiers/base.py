@@ -16,14 +16,45 @@ from featurelung._estimator import Estimator, one_of, parameters
 _BLOCK = 512
 
 
+class RiskMixin:
+    """Class weights move a classifier's threshold, and are divided out of its probabilities."""
+
+    classes_: np.ndarray
+    class_weight: Any
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return the class that `predict` gives where `predict_proba` gives these rows."""
+        return self.classes_[(probabilities * getattr(self, "class_weight_", 1)).argmax(axis=1)]
+
+    def _weigh_classes(self, y: np.ndarray, sample_weight: np.ndarray | None) -> np.ndarray:
+        weights = compute_class_weight(
+            self.class_weight, classes=self.classes_, y=y, sample_weight=sample_weight
+        )
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+            raise ValueError(
+                f"class_weight must give weights of 0 or more, not all 0. Got {weights}."
+            )
+        self.class_weight_ = weights
+        return weights
+
+    def _as_risks(self, weighted: np.ndarray) -> np.ndarray:
+        # A model of format 2 has no weights to divide out, and keeps its answers.
+        weights = getattr(self, "class_weight_", np.ones(1))
+        if np.ptp(weights) == 0:
+            return weighted
+        risks = weighted / np.where(weights > 0, weights, 1)
+        return risks / risks.sum(axis=1, keepdims=True)
+
+
 @parameters
-class Classifier(ClassifierMixin, Estimator):
+class Classifier(RiskMixin, ClassifierMixin, Estimator):
     """A classifier whose `_logits` give one column for each class.
 
     Parameters
     ----------
     class_weight : dict, "balanced" or None
-        How much each class counts. "balanced" makes up for rare classes.
+        How much each class counts. "balanced" makes up for rare classes. That moves the decisions,
+        and the probabilities stay risks.
 
     Attributes
     ----------
@@ -36,14 +67,14 @@ class Classifier(ClassifierMixin, Estimator):
     _parameter_constraints = {"class_weight": [dict, one_of("balanced"), None]}
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the most probable class of each row."""
+        """Return each row's class: the most probable one, once the classes are weighted."""
         check_is_fitted(self)
         return self.classes_[self._logits(X).argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each class, in the order of `classes_`."""
         check_is_fitted(self)
-        return softmax(self._logits(X), axis=1)
+        return self._as_risks(softmax(self._logits(X), axis=1))
 
     def _logits(self, X: Any) -> np.ndarray:
         raise NotImplementedError
@@ -58,16 +89,7 @@ class Classifier(ClassifierMixin, Estimator):
             raise ValueError(
                 f"{type(self).__name__} needs at least two classes, but y has one class."
             )
-        if self.class_weight is None:
-            return labels, np.ones(len(self.classes_))
-        weights = compute_class_weight(
-            self.class_weight, classes=self.classes_, y=y, sample_weight=sample_weight
-        )
-        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-            raise ValueError(
-                f"class_weight must give weights of 0 or more, not all 0. Got {weights}."
-            )
-        return labels, weights
+        return labels, self._weigh_classes(y, sample_weight)
 
 
 def as_decision(scores: np.ndarray) -> np.ndarray:

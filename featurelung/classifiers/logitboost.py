@@ -122,7 +122,7 @@ class LogitBoostClassifier(Classifier):
 
     def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
         """Yield `predict_proba` after each round."""
-        return (softmax(logits, axis=1) for logits in self._staged_logits(X))
+        return (self._as_risks(softmax(logits, axis=1)) for logits in self._staged_logits(X))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """Yield `predict` after each round."""

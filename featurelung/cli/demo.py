@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
-import joblib
-from sklearn.model_selection import GridSearchCV
-
 import featurelung as fl
-from featurelung.cli.demo_files import FOLDERS, write_scans, write_slices
+from featurelung.cli import options as o
 from featurelung.cli.output import results
-from featurelung.cli.run import Run
+from featurelung.cli.run import running
 from featurelung.cli.train import REPORTS, save_model, write_reports
 
+_FOLDERS = ("phantoms", "slices", "scans")
 
-def demo(run: Run, out: Path, overwrite: bool) -> None:
-    """Write phantoms, and the model and reports of a study on them."""
-    with results(out, [*FOLDERS, "model.joblib", *REPORTS], overwrite, run.inputs) as draft:
+
+def demo(out: o.OutFolder, jobs: o.Jobs = -1, overwrite: o.Overwrite = False) -> None:
+    """Run a whole study on synthetic chests: search, report, save, reload and predict."""
+    names = [*_FOLDERS, "model.joblib", *REPORTS]
+    with running(jobs) as run, results(out, names, overwrite, run.inputs) as draft:
+        import joblib
+        from sklearn.model_selection import GridSearchCV
+
+        from featurelung.cli.demo_files import write_scans, write_slices
+
         print("The images are synthetic, so the scores below say nothing about real patients.\n")
         write_scans(draft)
         data = fl.load_dataset(write_slices(draft))

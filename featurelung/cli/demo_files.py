@@ -11,7 +11,6 @@ from featurelung.io import nifti
 from featurelung.io.pictures import write_png
 from featurelung.io.tables import write_table
 
-FOLDERS = ("phantoms", "slices", "scans")
 _N_SLICES = 3
 
 

@@ -2,71 +2,46 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-import pandas as pd
-from sklearn.pipeline import Pipeline
-
-from featurelung.cli.inputs import mention_unused
+import featurelung as fl
+from featurelung.cli import options as o
 from featurelung.cli.output import results
-from featurelung.cli.run import Run
-from featurelung.cli.study_options import StudyOptions
-from featurelung.cli.tables import beside, check_table_name, shared_cells
-from featurelung.cli.variants import up_to_features
-from featurelung.cli.worklist import NO_LUNG, OK, Worklist
-from featurelung.features.base import Extractor
-from featurelung.features.wrappers.nuisance import NuisanceProjection
-from featurelung.inference.inspection import parts_of
-from featurelung.io.tables import write_table
+from featurelung.cli.run import check_table_name, mention_unused, running
 
 
-def extract(run: Run, out: Path, per_patient: bool, overwrite: bool, **options: Any) -> None:
-    """Write one row for each image, or for each patient."""
-    check_table_name(out)
-    study = StudyOptions(**options)
-    if study.recipe == "azam2023":
-        raise ValueError("The azam2023 recipe classifies pictures, and has no features to extract.")
-    with results(out.parent, [out.name], overwrite, run.inputs, chosen=out.name) as draft:
-        work = study.read(run)
-        if per_patient and "patient" not in work.cells:
-            raise ValueError(
-                "--per-patient needs patient ids. Add a patient column, or pass --patient-pattern."
-            )
-        extractor = up_to_features(study.screened_pipeline(work))
-        if isinstance(extractor["features"], NuisanceProjection):
-            # The projection is learnt, and would make a row depend on the others.
-            extractor.set_params(features=extractor["features"].extractor)
-        extractor.set_params(features__verbose=True)
-        mention_unused(work.cells, extractor, "label", is_kept=True)
-        table = _patients(work, extractor) if per_patient else _images(work, extractor)
-        write_table(table, draft / out.name)
+def extract(
+    data: o.Data,
+    out: o.OutFile,
+    recipe: o.RecipeOption = o.Recipe.default,
+    region: o.Region = None,
+    features: o.Features = o.FeatureSet.ibsi,
+    sample: o.SampleOption = None,
+    per_patient: Annotated[
+        bool, o.option(o.MEASURING, "Average each patient's usable images.", "--per-patient")
+    ] = False,
+    patient: o.Patient = None,
+    patient_pattern: o.Pattern = None,
+    units: o.UnitsOption = None,
+    each_label: o.EachLabel = False,
+    each_part: o.EachPart = False,
+    modality: o.ModalityOption = None,
+    any_image: o.AnyImage = False,
+    jobs: o.Jobs = -1,
+    cache: o.Cache = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Write a recipe's features as a table."""
+    with running(jobs, data) as run:
+        from featurelung.cli.study import Measuring
+        from featurelung.io.tables import write_table
 
-
-def _images(work: Worklist, extractor: Pipeline) -> pd.DataFrame:
-    features = _features(work, extractor, NO_LUNG)
-    return beside(work.cells, work.outcomes, features)
-
-
-def _patients(work: Worklist, extractor: Pipeline) -> pd.DataFrame:
-    """Average each region's features over the images that hold it."""
-    for part in parts_of(extractor):
-        if isinstance(part, Extractor):
-            part.set_params(on_empty="nan")
-    patients = work.cells["patient"]
-    features = _features(work, extractor).reindex(patients.index).groupby(patients, sort=False)
-    statuses = work.outcomes["status"].groupby(patients, sort=False)
-    counts = statuses.agg(lambda status: int((status == OK).sum()))
-    outcomes = pd.DataFrame({"n_images": counts, "status": statuses.first().mask(counts > 0, OK)})
-    cells = shared_cells(work.cells.drop(columns=["image", "slice"], errors="ignore"), patients)
-    return beside(cells[["patient", *cells.columns.drop("patient")]], outcomes, features.mean())
-
-
-def _features(work: Worklist, extractor: Pipeline, *statuses: str) -> pd.DataFrame:
-    def measure(rows: list[int]) -> pd.DataFrame:
-        if not rows:
-            return pd.DataFrame()
-        values = extractor.fit_transform(work.at(rows))
-        return pd.DataFrame(values, rows, extractor.get_feature_names_out())
-
-    return work.together(measure, *statuses)
+        check_table_name(out)
+        measuring = Measuring(recipe, region, features, sample, modality, any_image, cache)
+        with results(out.parent, [out.name], overwrite, run.inputs, chosen=out.name) as draft:
+            stated = {"patient": patient, "patient_pattern": patient_pattern, "units": units}
+            work = measuring.read(run, data, each_label, each_part, **stated)
+            pipeline = measuring.pipeline(work, is_training=False)
+            mention_unused(work.cells, pipeline, "label", patient, is_kept=True)
+            table = fl.extract(pipeline, work, per_patient=per_patient, any_image=any_image)
+            write_table(table, draft / out.name)

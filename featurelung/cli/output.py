@@ -14,7 +14,7 @@ from pathlib import Path
 
 import xxhash
 
-from featurelung.cli.messages import say
+from featurelung.cli.run import say
 from featurelung.io.atomic import clear_drafts, draft_folder, flush_to_disk, turn_in
 
 # In each folder of results: the files that commands wrote, with the hashes they may have.

@@ -2,111 +2,181 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from enum import StrEnum
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import joblib
-import numpy as np
+from typer.core import TyperCommand
 
-from featurelung.cli.inputs import load_model, mention_unused, read_study
-from featurelung.cli.messages import say
+import featurelung as fl
+from featurelung.cli import options as o
 from featurelung.cli.output import own_results, results
-from featurelung.cli.run import Run
-from featurelung.cli.screening import screen
-from featurelung.cli.study_options import StudyOptions
-from featurelung.cli.variants import variants
-from featurelung.cli.worklist import EMPTY_REGION, NO_LUNG, OK, Worklist
-from featurelung.datasets.dataset import Dataset
-from featurelung.datasets.manifest import column_name
-from featurelung.evaluation import evaluate as evaluation
-from featurelung.evaluation.result import Evaluation
-from featurelung.inference.pooling import SlicePooler
-from featurelung.inference.resources import set_resources
+from featurelung.cli.run import mention_unused, running
+
+if TYPE_CHECKING:
+    from featurelung.evaluation.result import Evaluation
 
 REPORTS = ["metrics.json", "report.html"]
 
+Classifier = StrEnum(
+    "Classifier", ["logistic", "svm", "logitboost", "elm", "ridge", "cox", "boosted_cox"]
+)
+Selector = StrEnum("Selector", ["genetic", "lasso", "mrmr", "redundancy", "stable"])
+
+
+class TrainCommand(TyperCommand):
+    """Takes --select with or without a name, which typer cannot declare."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Read a bare --select as --select genetic."""
+        words = [
+            "--select=genetic" if word == "--select" and after not in list(Selector) else word
+            for word, after in zip(args, [*args[1:], ""], strict=False)
+        ]
+        return super().parse_args(ctx, words)
+
 
 def train(
-    run: Run,
-    out: Path,
-    classifier: list[str] | None,
-    select: bool,
-    covariate: list[str] | None,
-    splits: int,
-    leave_out: str | None,
-    label: str,
-    positive: str | None,
-    overwrite: bool,
-    **options: Any,
+    data: o.Data,
+    out: o.OutFolder,
+    label: o.Label = "label",
+    positive: o.Positive = None,
+    time: o.Time = None,
+    event: o.Event = None,
+    horizon: o.Horizon = None,
+    recipe: o.RecipeOption = o.Recipe.default,
+    region: o.Region = None,
+    features: o.Features = o.FeatureSet.ibsi,
+    sample: o.SampleOption = None,
+    classifier: Annotated[
+        list[Classifier] | None,
+        o.option(
+            o.MODEL,
+            "logistic, svm, logitboost or elm; ridge for a number; cox or boosted_cox for survival."
+            " Repeat it to compare.",
+            metavar="NAME",
+        ),
+    ] = None,
+    select: Annotated[
+        Selector | None,
+        o.option(
+            o.MODEL, "genetic (if bare), lasso, mrmr, redundancy or stable.", metavar="[NAME]"
+        ),
+    ] = None,
+    covariate: Annotated[
+        list[str] | None,
+        o.option(o.MODEL, "A column to add as a feature; repeatable.", metavar="COLUMN"),
+    ] = None,
+    combat: Annotated[
+        str | None,
+        o.option(o.MODEL, "Harmonise the features between its values.", metavar="COLUMN"),
+    ] = None,
+    sensitivity: Annotated[
+        float | None,
+        o.option(o.MODEL, "Set the threshold to find this share of the ill.", metavar="SHARE"),
+    ] = None,
+    leave_out: Annotated[
+        str | None, o.option(o.MODEL, "Test on each of its values in turn.", metavar="COLUMN")
+    ] = None,
+    splits: Annotated[
+        int, o.option(o.MODEL, "Patient holdouts at each of 0.5 and 0.7.", min=1, metavar="N")
+    ] = 5,
+    patient: o.Patient = None,
+    patient_pattern: o.Pattern = None,
+    units: o.UnitsOption = None,
+    each_label: o.EachLabel = False,
+    each_part: o.EachPart = False,
+    modality: o.ModalityOption = None,
+    any_image: o.AnyImage = False,
+    jobs: o.Jobs = -1,
+    cache: o.Cache = None,
+    overwrite: o.Overwrite = False,
 ) -> None:
-    """Write the models and their reports."""
-    study, label = StudyOptions(**options), column_name(label)
-    classifiers = list(dict.fromkeys(map(str, classifier or ())))
-    covariates = [column_name(name) for name in covariate or ()]
-    leave_out = leave_out and column_name(leave_out)
-    if study.recipe == "azam2023" and (classifiers or select or covariates):
-        raise ValueError("The azam2023 recipe classifies pictures, and has no table to work on.")
-    if label in covariates:
-        raise ValueError(f"{label} is the outcome, and as a covariate would give itself away.")
-    files = ["model.joblib", *(f"model_{name}.joblib" for name in classifiers[1:])]
-    # An earlier run's other models would no longer match the report.
-    earlier = [name for name in own_results(out) if fnmatch(name, "model_*.joblib")]
-    names = list(dict.fromkeys([*files, *REPORTS, "tables", "figures", *earlier]))
-    with results(out, names, overwrite, run.inputs) as draft:
-        work = study.read(run, label)
-        _require_labels(work, study.data, label)
-        _require_covariates(work, covariates)
-        recipe = study.screened_pipeline(work, is_training=True)
-        pipelines = variants(recipe, classifiers, select, covariates)
-        for pipeline in pipelines:
-            set_resources(pipeline, run.jobs, study.cache or True)
-        titles = classifiers or [f"the {'radiomics' if study.region else study.recipe} recipe"]
-        mention_unused(work.cells, pipelines[0], label, leave_out or "", is_kept=False)
-        score = partial(
-            evaluation.evaluate,
-            dict(zip(titles, pipelines, strict=True)),
-            n_splits=splits,
-            leave_out=leave_out,
-            positive=positive,
-            refit=True,
-        )
-        result = _score_usable(work, label, score)
-        write_reports(result, draft)
-        result.save(draft)
-        for title, file in zip(titles, files, strict=True):
-            save_model(result.models[title], draft / file)
+    """Evaluate a recipe by patient, and write model.joblib, report.html, tables and figures.
+
+    Rows that a manifest marks test are held out and reported on.
+    """
+    with running(jobs, data) as run:
+        from featurelung.cli.study import Measuring, Modelling, score_usable
+        from featurelung.datasets.manifest import column_name
+
+        measuring = Measuring(recipe, region, features, sample, modality, any_image, cache)
+        classifiers = list(dict.fromkeys(map(str, classifier or ["cox"] * bool(time))))
+        modelling = Modelling(classifiers, select, covariate or [], combat)
+        files = ["model.joblib", *(f"model_{name}.joblib" for name in classifiers[1:])]
+        # An earlier run's other models would no longer match the report.
+        earlier = [name for name in own_results(out) if fnmatch(name, "model_*.joblib")]
+        names = list(dict.fromkeys([*files, *REPORTS, "tables", "figures", *earlier]))
+        with results(out, names, overwrite, run.inputs) as draft:
+            columns = {"label": label, "time": time, "event": event}
+            ids = {"patient": patient, "patient_pattern": patient_pattern}
+            work = measuring.read(run, data, each_label, each_part, **columns, **ids, units=units)
+            modelling.check(work, columns)
+            pipelines = modelling.variants(measuring.pipeline(work, is_training=True))
+            titles = classifiers or [f"the {'radiomics' if region else recipe} recipe"]
+            mention_unused(
+                work.cells,
+                pipelines[0],
+                *columns.values(),
+                patient,
+                leave_out,
+                "site",
+                is_kept=False,
+            )
+            score = partial(
+                fl.evaluate,
+                dict(zip(titles, pipelines, strict=True)),
+                n_splits=splits,
+                leave_out=leave_out and column_name(leave_out),
+                positive=positive,
+                horizon=horizon,
+                sensitivity=sensitivity,
+                refit=True,
+            )
+            result = score_usable(work, pipelines[0], columns, score, any_image, is_fitted=False)
+            write_reports(result, draft)
+            result.save(draft)
+            for title, file in zip(titles, files, strict=True):
+                save_model(result.models[title], draft / file)
 
 
 def evaluate(
-    run: Run,
-    model: Path,
-    data: Path,
-    out: Path,
-    label: str,
-    positive: str | None,
-    patient_pattern: str | None,
-    overwrite: bool,
+    model: o.Model,
+    data: o.Data,
+    out: o.OutFolder,
+    label: o.Label = "label",
+    positive: o.Positive = None,
+    time: o.Time = None,
+    event: o.Event = None,
+    horizon: o.Horizon = None,
+    patient: o.Patient = None,
+    patient_pattern: o.Pattern = None,
+    units: o.UnitsOption = None,
+    any_image: o.AnyImage = False,
+    adapt: o.Adapt = False,
+    jobs: o.Jobs = -1,
+    overwrite: o.Overwrite = False,
 ) -> None:
-    """Write the reports of a saved model."""
-    label = column_name(label)
-    with results(out, REPORTS, overwrite, run.inputs) as draft:
-        fitted = load_model(run, model)
-        sample = SlicePooler.from_fitted(fitted).sample
-        work = read_study(run, data, sample=sample, label=label, patient_pattern=patient_pattern)
-        _require_labels(work, data, label)
-        screen(work, fitted)
-        # A model fitted in Python may have numbers for classes, where a manifest has text.
-        classes = {str(name): name for name in np.asarray(getattr(fitted, "classes_", [])).tolist()}
-        work.cells[label] = (
-            work.cells[label].map(lambda name: classes.get(name, name)).astype(object)
+    """Score a saved model on an outside test set, and write metrics.json and report.html."""
+    with running(jobs, model, data) as run, results(out, REPORTS, overwrite, run.inputs) as draft:
+        from featurelung.cli.study import score_usable
+
+        fitted = run.load(model)
+        columns = {"label": label, "time": time, "event": event}
+        work = run.read(
+            data,
+            fl.SlicePooler.from_fitted(fitted).sample,
+            are_studies=True,
+            **columns,
+            patient=patient,
+            patient_pattern=patient_pattern,
+            units=units,
         )
-        mention_unused(work.cells, fitted, label, is_kept=False)
-        disease = classes.get(str(positive), positive)
-        score = partial(evaluation.evaluate_fitted, fitted, positive=disease)
-        write_reports(_score_usable(work, label, score), draft)
+        mention_unused(work.cells, fitted, *columns.values(), patient, "site", is_kept=False)
+        score = partial(fl.evaluate_fitted, fitted, positive=positive, horizon=horizon, adapt=adapt)
+        write_reports(score_usable(work, fitted, columns, score, any_image, is_fitted=True), draft)
 
 
 def write_reports(result: Evaluation, folder: Path) -> None:
@@ -118,43 +188,9 @@ def write_reports(result: Evaluation, folder: Path) -> None:
 
 def save_model(model: Any, path: Path) -> None:
     """Save a model without this run's cache folder and number of jobs."""
+    import joblib
+
+    from featurelung.inference.resolver import set_resources
+
     set_resources(model, n_jobs=None)
     joblib.dump(getattr(model, "best_estimator_", model), path)
-
-
-def _require_labels(work: Worklist, data: Path, label: str) -> None:
-    if label not in work.cells:
-        raise ValueError(
-            f"{data} has no labels. Add a label column, name another with --label, or put the"
-            " images in a folder for each class."
-        )
-
-
-def _require_covariates(work: Worklist, names: list[str]) -> None:
-    known = [
-        *work.cells,
-        *(name for image in work.at(work.rows(OK)[:1]) for name in image.metadata),
-    ]
-    for name in names:
-        if name not in known:
-            columns = ", ".join(dict.fromkeys(known))
-            raise ValueError(f"--covariate {name} is no column of the study. It has: {columns}.")
-
-
-def _score_usable(work: Worklist, label: str, score: Callable[..., Evaluation]) -> Evaluation:
-    """Score the rows that suit the pipeline."""
-    if n_empty := len(work.rows(EMPTY_REGION)):
-        say(f"Left out {n_empty} image(s) whose region is empty.")
-    groups = None if "patient" in work.cells else "similar"
-    if groups:
-        say("No patient ids were found, so group_similar keeps look-alike images together instead.")
-
-    def attempt(rows: list[int]) -> Evaluation:
-        if not rows:
-            raise ValueError("None of the images is of the kind that the model is for.")
-        frame = work.cells.iloc[rows].reset_index(drop=True).infer_objects()
-        return score(
-            Dataset(work.at(rows), frame, label), groups=groups, n_jobs=work.run.jobs, verbose=True
-        )
-
-    return work.together(attempt, NO_LUNG)

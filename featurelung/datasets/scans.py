@@ -10,8 +10,10 @@ from typing import Any
 from featurelung._docstrings import documented_like
 from featurelung.image.record import GivenMasks, LungImage
 from featurelung.image.sources import Source, as_one, as_scan, read_sources, sources_of
-from featurelung.io import folders
-from featurelung.io.errors import ImageError, OnError
+from featurelung.io import files, folders
+from featurelung.io.errors import ImageError, NoImageError, OnError
+
+_REFERENCES = ["ReferencedSeriesSequence", "ReferencedFrameOfReferenceSequence"]
 
 
 @documented_like(LungImage)
@@ -109,3 +111,22 @@ def find_scans(path: Path, on_error: OnError | None = None) -> list[Source]:
     contents = folders.search(path, on_error)
     contents.warn()
     return sources_of(contents.found)
+
+
+def masks_by_series(folder: Path) -> dict[str, list[Path]]:
+    """Return the SEG and RTSTRUCT files under a folder, by the UID of the series they name."""
+    import pydicom
+
+    found: dict[str, list[Path]] = {}
+    for path in folders.visible_files(folder):
+        try:
+            if not files.is_picture(path):
+                files.read_header(path)
+        except NoImageError as error:
+            if error.is_mask:
+                tags = pydicom.dcmread(path, force=True, specific_tags=_REFERENCES).iterall()
+                for series in {tag.value for tag in tags if tag.keyword == "SeriesInstanceUID"}:
+                    found.setdefault(str(series), []).append(path)
+        except ImageError:
+            continue  # The search for scans reports it.
+    return found

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_regressor
 
 from featurelung._docstrings import documented_like
 from featurelung._estimator import draw_seed
 from featurelung.datasets.dataset import Dataset
-from featurelung.evaluation.audit.training_data import training_data_findings
-from featurelung.evaluation.builder import ResultBuilder
-from featurelung.evaluation.cohort import Cohort
-from featurelung.evaluation.finding import Finding
-from featurelung.evaluation.outcomes import Classes, Numbers, Outcome
-from featurelung.evaluation.protocols import protocols_of
+from featurelung.datasets.manifest import column_name
+from featurelung.evaluation.cohort import (
+    Cohort,
+    feature_columns,
+    is_blank,
+    patients_in,
+    usable_rows,
+)
+from featurelung.evaluation.collect import evaluation_of, shown
 from featurelung.evaluation.result import Evaluation
-from featurelung.evaluation.tables import Settings
-from featurelung.inference.inspection import steps_of
-from featurelung.inference.pooling import SlicePooler
-from featurelung.inference.training_record import training_record
+from featurelung.evaluation.study import OUTSIDE, TEST_SPLIT, Settings, Study, protocols_of
+from featurelung.evaluation.trial import Trial
+from featurelung.inference.resolver import resolve
+from featurelung.inference.training_record import training_record, with_training_record
+from featurelung.outcomes import Outcome, Stated, kind_of, outcome_of
 
 
 def evaluate(
@@ -36,8 +41,15 @@ def evaluate(
     leave_out: str | None = None,
     by: str | Sequence[str] = (),
     label: str | None = None,
+    time: str | None = None,
+    event: str | None = None,
+    horizon: float | None = None,
+    patient: str | None = None,
     groups: Any = None,
+    features: Sequence[str] | None = None,
     positive: Any = None,
+    left_out: Mapping[str, int] | None = None,
+    sensitivity: float | None = None,
     audit: bool = True,
     refit: bool = False,
     n_resamples: int = 1000,
@@ -54,13 +66,12 @@ def evaluate(
     Parameters
     ----------
     pipelines : estimator, or a dict or list of them
-        Classifiers or regressors that take a list of images, searches included.
+        Classifiers, regressors or survival models, searches and ensembles included.
     data : Dataset or DataFrame
-        Of a DataFrame, the estimators get all columns but the label, `patient`, `split`, `image`,
-        `slice`, `status`, `n_images`, `leave_out`, and those of `by` that are text.
-    train_sizes : sequence of float
+        Images, or a table of features such as `extract` gives.
+    train_sizes : sequence of float, default (0.5, 0.7)
         The shares of the images to train on. The largest is the headline.
-    n_splits : int
+    n_splits : int, default 5
         The most holdouts for each size.
     cv : int or splitter, optional
         Used instead of the holdouts. A number means folds of patients.
@@ -71,15 +82,32 @@ def evaluate(
         Columns whose subgroups are also scored one by one.
     label : str, optional
         The column of the outcome. By default the data set's own.
+    time : str, optional
+        For survival, the column of follow-up times. By default the data set's own.
+    event : str, optional
+        For survival, the column that says whether each time ended in the event.
+    horizon : float, optional
+        For survival, the time at which AUC, Brier score and calibration are taken.
+    patient : str, optional
+        The column of patient ids. By default "patient".
     groups : sequence or "similar", optional
-        The patients. By default the data's own; "similar" takes those of `group_similar`.
+        The ids themselves, in place of a column; "similar" takes those of `group_similar`.
+    features : sequence of str, optional
+        A table's columns of features. By default, in a table from `extract` those that it measured,
+        and in any other all but the outcome, the ids, `split`, `image`, `slice`, `leave_out`, and
+        `site` and those of `by` where they are text.
     positive : label, optional
         The class that is the disease. By default as in `classification_metrics`.
-    audit : bool
+    left_out : dict, optional
+        How many rows you left out beforehand, by reason, for the report's count.
+    sensitivity : float, optional
+        The share of the positive class to find. Each model gets the threshold that does so on five
+        folds of its own training patients; `splits` reports it.
+    audit : bool, default True
         Whether to run the checks that read the images again or refit, and the baselines.
-    refit : bool
+    refit : bool, default False
         Whether the result's `models` are fitted on all rows but the test split's, ready for use.
-    n_resamples : int
+    n_resamples : int, default 1000
         Resamples of patients behind each interval.
     n_jobs : int, optional
         Images that the audit reads at once. The pipelines use their own `n_jobs`.
@@ -92,6 +120,10 @@ def evaluate(
     -------
     Evaluation
 
+    See Also
+    --------
+    evaluate_fitted : Scores a fitted model on an outside test set.
+
     Examples
     --------
     >>> import featurelung as fl
@@ -103,28 +135,32 @@ def evaluate(
     ('cross-validation', 'patient', 'lesion')
     """
     estimators = _named(pipelines)
-    cohort, by = _cohort(data, groups, label, by, leave_out, n_jobs)
-    kinds = {is_regressor(estimator) for estimator in estimators.values()}
-    if len(kinds) > 1:
+    stated = _stated(data, label, time, event, positive, horizon)
+    kind, *others = {kind_of(estimator, stated) for estimator in estimators.values()}
+    if others:
         raise ValueError("Classifiers and regressors share no metrics. Evaluate them apart.")
-    outcome: Outcome
-    if kinds.pop():
-        cohort = _with_numbers(cohort)
-        outcome = Numbers.of(cohort.labels)
-    else:
-        if cohort.labels.dtype.kind == "f" and (cohort.labels % 1).any():
+    by = _subgroup_columns(by, leave_out)
+    cohort = _cohort(
+        data, kind, stated, None, patient, groups, features, left_out, by, leave_out, n_jobs
+    )
+    outcome = kind.of_study(cohort.labels, stated)
+    if refit and cohort.has_slice_labels and getattr(outcome, "source", None) == "order":
+        raise ValueError(
+            f"The labels {np.unique(cohort.labels).tolist()} do not say which is the disease, and"
+            " since they vary from slice to slice, that class's slices must speak for a scan. Name"
+            " it with positive=, or --positive on the command line."
+        )
+    if sensitivity is not None:
+        is_binary = len(np.unique(cohort.labels)) == 2
+        if not (
+            0 < sensitivity < 1 and is_binary and outcome.settings().get("positive") is not None
+        ):
             raise ValueError(
-                "The outcome holds measurements, not classes. Use a regressor: --classifier ridge"
-                " on the command line, or Ridge() as the pipeline's last step."
+                "sensitivity must lie between 0 and 1, and needs two classes, of which positive="
+                " names the disease."
             )
-        outcome = Classes.of(cohort.labels, positive)
-        if refit and cohort.has_slice_labels and outcome.is_guessed:
-            raise ValueError(
-                f"The labels {outcome.labels} do not say which is the disease, and since they vary"
-                " from slice to slice, that class's slices must speak for a scan. Name it with"
-                " positive=, or --positive on the command line."
-            )
-    settings = Settings(by, n_resamples, draw_seed(random_state), audit, n_jobs, verbose)
+    n_folds = int(cv) if isinstance(cv, Integral) else None
+    seed = draw_seed(random_state)
     protocols = protocols_of(
         cohort,
         outcome.strata(cohort.labels),
@@ -132,11 +168,14 @@ def evaluate(
         n_splits=n_splits,
         cv=cv,
         leave_out=leave_out,
-        seed=settings.seed,
+        seed=seed,
     )
-    builder = ResultBuilder(cohort, outcome, protocols, settings)
-    builder.fit_and_score(estimators)
-    return builder.result(refit=refit)
+    settings = Settings(
+        by, n_resamples, seed, audit, n_jobs, verbose, leave_out, n_folds, sensitivity
+    )
+    study = Study(cohort, outcome, protocols, settings)
+    trials = _run(estimators, study)
+    return evaluation_of(study, trials, {t.name: _handed_out(t, refit) for t in trials})
 
 
 @documented_like(evaluate)
@@ -146,26 +185,35 @@ def evaluate_fitted(
     *,
     by: str | Sequence[str] = (),
     label: str | None = None,
+    time: str | None = None,
+    event: str | None = None,
+    horizon: float | None = None,
+    patient: str | None = None,
     groups: Any = None,
+    features: Sequence[str] | None = None,
     positive: Any = None,
+    left_out: Mapping[str, int] | None = None,
+    adapt: bool = False,
     audit: bool = True,
     n_resamples: int = 1000,
     n_jobs: int | None = None,
     random_state: Any = 0,
     verbose: bool = False,
 ) -> Evaluation:
-    """Score a fitted model on an outside test set, fitting nothing.
+    """Score a fitted model on an outside test set, without changing it.
 
     If the data marks some rows `test`, only those are scored. The verdict warns if `evaluate`
     fitted the model on any of these images or patients. A model of slices pools each scan that it
-    is given.
+    is given. Volume alone and covariates alone are fitted on these very patients, in their favour.
 
     Parameters
     ----------
-    model : fitted pipeline
-        From images to classes or numbers.
+    model : fitted pipeline, or a dict or list of them
+        Models of one outcome.
     data : Dataset or DataFrame
         The outside patients, with their outcomes.
+    adapt : bool, default False
+        Whether a copy of each `ComBat` first learns the new sites, without their labels.
 
     Returns
     -------
@@ -181,61 +229,117 @@ def evaluate_fitted(
     >>> fl.evaluate_fitted(model.fit(data.images, data.target), outside, audit=False).headline
     'outside test set'
     """
-    (name,) = _named(model)
-    cohort, by = _cohort(data, groups, label, by, None, n_jobs)
-    findings = []
-    if 0 < len(tested := np.flatnonzero(cohort.is_test)) < len(cohort):
-        findings.append(
-            Finding("test rows", f"Only the {len(tested)} rows marked test were scored.")
-        )
-        cohort = cohort.subset(tested)
-    outcome: Outcome
-    if is_regressor(model):
-        cohort = _with_numbers(cohort)
-        outcome = Numbers.of(cohort.labels)
-    else:
-        if unknown := sorted(set(cohort.labels.tolist()) - set(model.classes_.tolist())):
-            raise ValueError(
-                f"The model knows the labels {model.classes_.tolist()}, but the data has {unknown}."
-                " Use the same names."
-            )
-        recorded = training_record(model).get("positive")
-        outcome = Classes.of(model.classes_, recorded if positive is None else positive)
-    findings += training_data_findings(model, cohort)
-    settings = Settings(by, n_resamples, draw_seed(random_state), audit, n_jobs, verbose)
-    everything = {"outside test set": [(np.arange(0), np.arange(len(cohort)))]}
-    builder = ResultBuilder(cohort, outcome, everything, settings, findings)
-    builder.score(name, SlicePooler.from_fitted(model, n_jobs=n_jobs))
-    return builder.result(refit=False)
+    models = _named(copy.deepcopy(model) if adapt else model)
+    first = next(iter(models.values()))
+    recorded = training_record(first)
+    if len({repr(outcome_of(each, {})) for each in models.values()}) > 1:
+        raise ValueError("The models predict different outcomes. Evaluate them apart.")
+    positive = recorded.get("positive") if positive is None else positive
+    stated = _stated(data, label, time, event, positive, horizon or recorded.get("horizon"))
+    kind, by = type(outcome_of(first, recorded)), _subgroup_columns(by, None)
+    if features is None and isinstance(data, pd.DataFrame):
+        features = getattr(first, "feature_names_in_", None)
+    cohort = _cohort(
+        data, kind, stated, first, patient, groups, features, left_out, by, None, n_jobs
+    )
+    tested = np.flatnonzero(cohort.is_test)
+    if 0 < len(tested) < len(cohort):
+        counts = {**cohort.left_out, "not marked test": len(cohort) - len(tested)}
+        cohort = replace(cohort.subset(tested), left_out=counts)
+    settings = Settings(
+        by, n_resamples, draw_seed(random_state), audit, n_jobs, verbose, adapt=adapt
+    )
+    everything = {OUTSIDE: [(np.arange(0), np.arange(len(cohort)))]}
+    study = Study(cohort, kind.of_study(cohort.labels, stated, first), everything, settings)
+    return evaluation_of(study, _run(models, study), models)
+
+
+def _run(estimators: dict[str, Any], study: Study) -> list[Trial]:
+    trials = [
+        Trial(name, estimator, study, study.settings.sensitivity)
+        for name, estimator in estimators.items()
+    ]
+    fits = [
+        (trial, protocol, index)
+        for trial in trials
+        for protocol, splits in study.protocols.items()
+        for index in range(len(splits))
+    ]
+    for trial, protocol, index in shown(fits, "Evaluating", study.settings.verbose):
+        trial.run(protocol, index)
+    return trials
+
+
+def _handed_out(trial: Trial, refit: bool) -> Any:
+    """Return the model for the result, with a record of what it was trained on."""
+    pooler, study = trial.pooler, trial.study
+    if refit and study.headline != TEST_SPLIT:  # That split's model has seen these very rows.
+        with trial.noting_skipped_checks():
+            pooler = trial.fit(np.flatnonzero(~study.cohort.is_test), guard=True)
+    return with_training_record(pooler.estimator_, pooler.training_record_)
+
+
+def _stated(
+    data: Any, label: str | None, time: str | None, event: str | None, positive: Any, horizon: Any
+) -> Stated:
+    """Return what the caller says of the outcome, and else what the data set says."""
+    if not isinstance(data, Dataset):
+        return Stated(label or "label", positive, time, event, horizon)
+    if label is None and time is None and event is None:
+        time, event = (getattr(data, name, None) for name in ("time", "event"))
+    label, time, event = (
+        name if name is None or name in data.frame else column_name(name)
+        for name in (label, time, event)
+    )
+    return Stated(label or data.label, positive, time, event, horizon)
+
+
+def _subgroup_columns(by: str | Sequence[str], leave_out: str | None) -> list[str]:
+    named = [by] if isinstance(by, str) else list(by)
+    return list(dict.fromkeys([leave_out, *named] if leave_out else named))
 
 
 def _cohort(
     data: Any,
+    kind: type[Outcome],
+    stated: Stated,
+    fitted: Any,
+    patient: str | None,
     groups: Any,
-    label: str | None,
-    by: str | Sequence[str],
+    features: Sequence[str] | None,
+    left_out: Mapping[str, int] | None,
+    by: list[str],
     leave_out: str | None,
     n_jobs: int | None,
-) -> tuple[Cohort, list[str]]:
-    """Return the cohort, and the columns of its subgroups, which are checked before any fit."""
-    left_out = [leave_out] if leave_out else []
-    by = list(dict.fromkeys([*left_out, *([by] if isinstance(by, str) else by)]))
-    numeric = data.select_dtypes("number") if isinstance(data, pd.DataFrame) else ()
-    cohort = Cohort.of(data, groups, label, left_out + [c for c in by if c not in numeric], n_jobs)
-    for column in by:
+) -> Cohort:
+    """Settle the rows, the labels, the patients and the features before any fit."""
+    frame, is_usable, counts = usable_rows(data)
+    if not is_usable.all():
+        frame = frame[is_usable].reset_index(drop=True)
+        groups = None if groups is None else np.asarray(groups)[is_usable]
+    for column in kind.columns(stated):
+        if column not in frame:
+            raise ValueError(
+                f"The data has no {column} column. Add it, name another with label=, or put the"
+                " images in a folder for each class."
+            )
+        if n_missing := int(is_blank(frame[column]).sum()):
+            raise ValueError(f"{n_missing} rows have no {column}. Fill it in, or leave them out.")
+    patients, source = patients_in(data, frame, patient, groups, n_jobs)
+    images, table = [], None
+    if isinstance(data, Dataset):
+        images = list(data.images)
+    else:
+        texts = [
+            name for name in by if name == leave_out or name not in frame.select_dtypes("number")
+        ]
+        reserved = [*kind.columns(stated), patient or "patient", *texts]
+        table = frame[feature_columns(frame, patients, reserved, features)]
+    labels = kind.read(frame, stated, fitted)
+    cohort = Cohort(images, table, frame, labels, patients, source, {**(left_out or {}), **counts})
+    for column in [*by, *["site"] * cohort.has_column("site")]:
         cohort.column(column)
-    return cohort, by
-
-
-def _with_numbers(cohort: Cohort) -> Cohort:
-    numbers = pd.to_numeric(pd.Series(cohort.labels), errors="coerce").to_numpy(float)
-    if not np.isfinite(numbers).all():
-        other = cohort.labels[~np.isfinite(numbers)].tolist()[0]
-        raise ValueError(
-            f"A regressor needs numbers for labels, but one is {other!r}. Use a classifier, or"
-            " name another column with label=."
-        )
-    return replace(cohort, labels=numbers)
+    return cohort
 
 
 def _named(pipelines: Any) -> dict[str, Any]:
@@ -243,12 +347,10 @@ def _named(pipelines: Any) -> dict[str, Any]:
     listed = list(pipelines.values()) if is_named else pipelines
     listed = list(listed) if isinstance(listed, list | tuple) else [listed]
     if not listed or not all(hasattr(pipeline, "predict") for pipeline in listed):
-        raise ValueError(
-            "evaluate needs one or more pipelines that end in a classifier or regressor."
-        )
+        raise ValueError("evaluate needs one or more pipelines that end in a model that predicts.")
     if is_named:
         return {str(name): pipeline for name, pipeline in pipelines.items()}
-    names = [type(steps_of(pipeline)[-1]).__name__ for pipeline in listed]
+    names = [type(resolve(pipeline).steps[-1]).__name__ for pipeline in listed]
     return {
         name if names.count(name) == 1 else f"{name} {i + 1}": listed[i]
         for i, name in enumerate(names)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from featurelung.features.wrappers.stable import (
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import as_images
 from featurelung.image.steps import ImageStep
-from featurelung.inference.inspection import image_steps, steps_of, through
+from featurelung.inference.resolver import apply_steps, is_ready, resolve
 from featurelung.metrics.agreement import intraclass_correlation
 
 
@@ -71,14 +72,14 @@ def check_features(
     if n_repeats < 1:
         raise ValueError(f"n_repeats must be 1 or more. Got {n_repeats!r} instead.")
     before, after, extractor = _split(model, region)
-    images = through(before, as_images(X))
+    images = apply_steps(before, as_images(X))
     volumes = np.array([_volume(image.load(), region) for image in images])
     images = [image for image, volume in zip(images, volumes, strict=True) if volume]
     if len(images) < FEWEST_IMAGES:
         raise ValueError(f"check_features needs three or more images that have a {region} region.")
-    tables = [np.asarray(extractor.fit_transform(through(after, images)))]
+    tables = [np.asarray(extractor.fit_transform(apply_steps(after, images)))]
     for outline in perturbed_outlines(region, n_repeats, random_state):
-        tables.append(np.asarray(extractor.transform(through([outline, *after], images))))
+        tables.append(np.asarray(extractor.transform(apply_steps([outline, *after], images))))
     features = pd.Index(extractor.get_feature_names_out(), name="feature")
     ranks = pd.DataFrame(tables[0], columns=features).rank()
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -89,8 +90,9 @@ def check_features(
 
 def _split(model: Any, region: str) -> tuple[list[ImageStep], list[ImageStep], Any]:
     """Return the image steps before and after the place to perturb at, and a new extractor."""
-    steps = image_steps(model)
-    extractor = next(iter(steps_of(model)[len(steps) :]), None)
+    structure = resolve(model)
+    steps = list(takewhile(is_ready, structure.image_steps))
+    extractor = next(iter(structure.steps[len(steps) :]), None)
     if isinstance(extractor, ImageStep) or not hasattr(extractor, "get_feature_names_out"):
         raise ValueError(
             "check_features needs an extractor, or a pipeline in which one follows the image steps."

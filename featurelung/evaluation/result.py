@@ -4,27 +4,49 @@ from __future__ import annotations
 
 import json
 import os
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from featurelung.evaluation.predictions import resample
-from featurelung.evaluation.tables import ResultTables, versions
+from featurelung._version import __version__
+from featurelung.evaluation.cohort import Cohort
+from featurelung.evaluation.study import Settings, Study
+from featurelung.evaluation.verdict import verdict_of
 from featurelung.io.atomic import written_whole
+from featurelung.outcomes import Outcome
+
+_LIBRARIES = ("scikit-learn", "numpy", "numba", "onnxruntime", "simpleitk")
+_SUMMARIES = (
+    *("metrics", "subgroups", "within_sites", "baselines", "comparisons"),
+    *("splits", "left_out", "findings"),
+)
 
 
-class Evaluation(ResultTables):
+@dataclass(repr=False, eq=False)
+class Evaluation:
     """What `evaluate` returns. Printing it gives the verdict and the audit.
 
     Attributes
     ----------
     metrics : DataFrame
         `model`, `protocol`, `level` ("image", "scan" or "patient"), `metric`, `value`, and the 95%
-        interval from `low` to `high`. Values pool the predictions of a protocol's splits.
+        interval from `low` to `high`. Values pool the predictions of a protocol's splits, but
+        scores are only ranked within a split.
     subgroups : DataFrame
         The headline protocol's metrics for each `group` of each column `by`, with `n_patients`.
     baselines : DataFrame
-        The same for each model's `baseline`: "volume alone" and "covariates alone".
+        The same for each model's `baseline`: "volume alone", "covariates alone" and "shuffled
+        voxels".
+    comparisons : DataFrame
+        What `compare` gives for each model against each of its baselines.
+    within_sites : DataFrame
+        The AUC, or the like, over the pairs of patients who share a site.
+    left_out : DataFrame
+        The `n_rows` that were not scored, for each `reason`.
     splits : DataFrame
         The sizes that each split really has, and its balanced accuracy or mean absolute error.
     predictions : DataFrame
@@ -55,6 +77,112 @@ class Evaluation(ResultTables):
     >>> result.to_html("report.html")
     """
 
+    metrics: pd.DataFrame
+    subgroups: pd.DataFrame
+    within_sites: pd.DataFrame
+    baselines: pd.DataFrame
+    comparisons: pd.DataFrame
+    splits: pd.DataFrame
+    left_out: pd.DataFrame
+    predictions: pd.DataFrame
+    pooled_predictions: pd.DataFrame
+    baseline_predictions: pd.DataFrame
+    findings: pd.DataFrame
+    selection: pd.DataFrame
+    importances: pd.DataFrame
+    models: dict[str, Any]
+    study: Study
+
+    @property
+    def headline(self) -> str:
+        """The protocol that the verdict reports."""
+        return self.study.headline
+
+    @property
+    def cohort(self) -> Cohort:
+        """The rows that were split: their `images`, `frame`, `labels` and `patients`."""
+        return self.study.cohort
+
+    @property
+    def outcome(self) -> Outcome:
+        """What was predicted."""
+        return self.study.outcome
+
+    @property
+    def settings(self) -> Settings:
+        """How the evaluation was asked to run."""
+        return self.study.settings
+
+    @property
+    def positive(self) -> Any:
+        """The class that sensitivity is about, if there is one."""
+        return getattr(self.outcome, "positive", None)
+
+    @property
+    def level(self) -> str:
+        """The level that the verdict reports: "patient", unless labels vary within one."""
+        return self.cohort.level
+
+    @property
+    def warnings(self) -> list[str]:
+        """The findings that cast doubt on the scores."""
+        return self.sentences(are_warnings=True)
+
+    @property
+    def verdict(self) -> list[str]:
+        """Whether each model beats its baselines, its scores, and the audit's count of warnings."""
+        return verdict_of(self)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """The versions that the results depend on."""
+        ours = {"featurelung": __version__, "python": platform.python_version()}
+        return ours | {name: version(name) for name in _LIBRARIES}
+
+    def unit(self, level: str | None = None) -> str:
+        """Return what one prediction of a level is about, in words. By default the verdict's."""
+        return self.cohort.unit(level)
+
+    def sentences(self, *, are_warnings: bool) -> list[str]:
+        """Return the warnings or the other findings, with the model's name if there are several."""
+        return [
+            (
+                f"{row.model}: {row.sentence}"
+                if isinstance(row.model, str) and len(self.models) > 1
+                else row.sentence
+            )
+            for row in self.findings.itertuples()
+            if row.is_warning == are_warnings
+        ]
+
+    def headline_metrics(self, model: str | None = None) -> pd.DataFrame:
+        """Return the verdict's `value`, `low` and `high` by metric."""
+        table = self.rows_of(self.metrics, model)
+        table = table[(table["protocol"] == self.headline) & (table["level"] == self.level)]
+        return table.set_index("metric")[["value", "low", "high"]]
+
+    def headline_predictions(self, model: str | None = None, level: str = "image") -> pd.DataFrame:
+        """Return the headline protocol's held-out predictions, by image or pooled to a level."""
+        table = self.predictions
+        if level != "image":
+            table = self.pooled_predictions[self.pooled_predictions["level"] == level]
+        table = self.rows_of(table, model)
+        return table[table["protocol"] == self.headline]
+
+    def rows_of(self, table: pd.DataFrame, model: str | None) -> pd.DataFrame:
+        """Return one pipeline's rows of a table, by default the first pipeline's."""
+        return table[table["model"] == self.name_of(model)]
+
+    def name_of(self, model: str | None) -> str:
+        """Return a pipeline's name, by default the first's."""
+        if model is not None and model not in self.models:
+            raise ValueError(f"There is no model {model!r}. The models are {list(self.models)}.")
+        return next(iter(self.models)) if model is None else model
+
+    def __repr__(self) -> str:
+        warnings = [f"Warning: {sentence}" for sentence in self.warnings]
+        return "\n".join([*self.verdict, *warnings, *self.sentences(are_warnings=False)])
+
     def compare(self, model: str, other: str) -> pd.DataFrame:
         """Return by metric how far `model` lies above `other`, with a paired 95% interval.
 
@@ -71,20 +199,14 @@ class Evaluation(ResultTables):
         Returns
         -------
         DataFrame
-            The difference's `value`, `low` and `high`.
+            The difference's `value`, `low`, `high` and two-sided `p_value`.
         """
         first = self.headline_predictions(model, self.level)
         baselines = self.rows_of(self.baseline_predictions, model)
         second = baselines[(baselines["baseline"] == other) & (baselines["level"] == self.level)]
         if other in self.models or second.empty:
             second = self.headline_predictions(other, self.level)
-        first, second = (table.set_index(["split", "row"]) for table in (first, second))
-        shared = first.index.intersection(second.index)
-        ours, theirs = (
-            resample(table.loc[shared], self.outcome, self.settings.n_resamples, self.settings.seed)
-            for table in (first, second)
-        )
-        return (ours - theirs).table().set_index("metric")
+        return self.study.difference(first, second)
 
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write what a paper needs into `tables` and `figures` in a folder, and return the paths.
@@ -105,8 +227,7 @@ class Evaluation(ResultTables):
     def to_json(self, path: str | os.PathLike[str]) -> None:
         """Write the verdict, scores, splits and findings. An undefined number is `null`."""
         tables = {
-            name: json.loads(getattr(self, name).to_json(orient="records"))
-            for name in ("metrics", "subgroups", "baselines", "splits", "findings")
+            name: json.loads(getattr(self, name).to_json(orient="records")) for name in _SUMMARIES
         }
         summary = {
             "verdict": self.verdict,
@@ -116,7 +237,9 @@ class Evaluation(ResultTables):
         }
         _write_text(
             path,
-            json.dumps(summary | tables | {"versions": versions()}, indent=1, ensure_ascii=False),
+            json.dumps(
+                summary | tables | {"versions": self.versions}, indent=1, ensure_ascii=False
+            ),
         )
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import os
 import random
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from itertools import islice
@@ -18,7 +20,9 @@ from joblib import cpu_count, effective_n_jobs
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
+from featurelung.execution.call import is_collecting_failures, raise_first
 from featurelung.execution.shutdown import delaying_exit
+from featurelung.io.errors import ImageError
 
 _Result = TypeVar("_Result")
 _Loaded = TypeVar("_Loaded", covariant=True)
@@ -68,6 +72,19 @@ def map_images(
     return [results[position] for position in range(len(images))]
 
 
+def attempt_images(
+    function: Callable[[_Loaded], _Result],
+    images: Sequence[Loadable[_Loaded]],
+    *,
+    n_jobs: int | None = None,
+    progress: str | None = None,
+) -> list[_Result | ImageError]:
+    """Return `function` of each loaded image, or the error that it raised."""
+    attempt = partial(_results_or_errors, partial(_each, function))
+    results = dict(_run(attempt, images, 1, n_jobs, progress, shuffle=False))
+    return [results[position] for position in range(len(images))]
+
+
 def map_batches(
     function: Callable[[list[_Loaded]], Iterable[_Result]],
     images: Sequence[Loadable[_Loaded]],
@@ -81,6 +98,27 @@ def map_batches(
 
     `shuffle` keeps processes that share a cache folder from queueing behind each other.
     """
+    work: Callable[..., Any] = _results_or_errors if is_collecting_failures() else _results
+    failures = []
+    for position, result in _run(
+        partial(work, function), images, batch_size, n_jobs, progress, shuffle=shuffle
+    ):
+        if isinstance(result, ImageError):
+            failures.append((images[position], result))
+        else:
+            yield position, result
+    raise_first(failures)
+
+
+def _run(
+    function: Callable[[list[Loadable[_Loaded]]], Iterable[_Result]],
+    images: Sequence[Loadable[_Loaded]],
+    batch_size: int,
+    n_jobs: int | None,
+    progress: str | None,
+    *,
+    shuffle: bool,
+) -> Iterator[tuple[int, _Result]]:
     order = _reading_order(images, shuffle)
     n_workers = effective_n_jobs(n_jobs)
     backend, _ = get_active_backend(prefer="threads")
@@ -154,8 +192,33 @@ def _reading_order(images: Sequence[Loadable[_Loaded]], shuffle: bool) -> list[i
     return [position for group in groups for position in group]
 
 
+class _OpenCVThreads:
+    """OpenCV has one setting for the whole process, which the last user puts back."""
+
+    def __init__(self) -> None:
+        self._lock, self._n_users, self._before = threading.Lock(), 0, 0
+
+    @contextmanager
+    def limited(self) -> Iterator[None]:
+        with self._lock:
+            if not self._n_users:
+                self._before = cv2.getNumThreads()
+                cv2.setNumThreads(threads_allowed())
+            self._n_users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._n_users -= 1
+                if not self._n_users:
+                    cv2.setNumThreads(self._before)
+
+
+_opencv_threads = _OpenCVThreads()
+
+
 def _run_chunk(
-    function: Callable[[list[_Loaded]], Iterable[_Result]],
+    function: Callable[[list[Loadable[_Loaded]]], Iterable[_Result]],
     images: list[Loadable[_Loaded]],
     batch_size: int,
     share: int | None,
@@ -163,15 +226,34 @@ def _run_chunk(
 ) -> list[_Result]:
     token = _share.set(share)
     try:
-        if os.getpid() != caller or "OMP_NUM_THREADS" in os.environ:
-            cv2.setNumThreads(threads_allowed())  # Threads share OpenCV's pool; processes do not.
+        # Threads share OpenCV's pool; processes do not.
+        is_worker = os.getpid() != caller or "OMP_NUM_THREADS" in os.environ
         results: list[_Result] = []
-        for start in range(0, len(images), batch_size):
-            with delaying_exit():
-                results += function([image.load() for image in images[start : start + batch_size]])
+        with _opencv_threads.limited() if is_worker else nullcontext():
+            for start in range(0, len(images), batch_size):
+                with delaying_exit():
+                    results += function(images[start : start + batch_size])
         return results
     finally:
         _share.reset(token)
+
+
+def _results(
+    function: Callable[[list[_Loaded]], Iterable[_Result]], images: list[Loadable[_Loaded]]
+) -> list[_Result]:
+    return list(function([image.load() for image in images]))
+
+
+def _results_or_errors(
+    function: Callable[[list[_Loaded]], Iterable[_Result]], images: list[Loadable[_Loaded]]
+) -> Sequence[_Result | ImageError]:
+    try:
+        return _results(function, images)
+    except ImageError as error:
+        if len(images) == 1:
+            # A traceback, or that of a cause, would keep the pixels alive.
+            return [ImageError(error.image, error.cause, error.step)]
+    return [result for image in images for result in _results_or_errors(function, [image])]
 
 
 def _each(function: Callable[[_Loaded], _Result], images: list[_Loaded]) -> list[_Result]:

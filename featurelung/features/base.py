@@ -7,24 +7,28 @@ import math
 import os
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import field
 from functools import partial
 from itertools import accumulate, groupby, islice
-from typing import Any, ClassVar, Self
+from types import MappingProxyType
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import MEMORY, N_JOBS, one_of, parameters
+from featurelung._warnings import DataWarning
 from featurelung.execution.cache import Memory, hash_text, store_for
+from featurelung.execution.call import shared_store
 from featurelung.execution.parallel import has_spare_cores, map_batches, map_slices, threads_allowed
+from featurelung.features.absent import fill_absent, optional_regions
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage, as_images, indexed_like
 from featurelung.image.region import Region
 from featurelung.image.responses import column_prefix, response_units
-from featurelung.image.steps import ImageEstimator, ImageStep, fingerprint
+from featurelung.image.steps import ImageEstimator, ImageStep, fingerprint, state_hash
 from featurelung.image.units import check_ndim, check_units, common_units
 from featurelung.io.errors import blaming, listing
 
@@ -46,7 +50,8 @@ class Extractor(TransformerMixin, ImageEstimator):
         The mask to measure. `None` is the whole image.
     on_empty : {"auto", "zeros", "nan", "error"}
         What an empty mask gives. "auto" is zeros on a slice, and for sizes. On a scan it is NaN,
-        since a mean of 0 HU would pass for a measurement.
+        since a mean of 0 HU would pass for a measurement; for one of the `Habitats`, it is the
+        training scans' median.
     n_jobs : int, optional
         Images measured at once, in threads unless a joblib backend says otherwise.
     memory : bool or path
@@ -88,6 +93,8 @@ class Extractor(TransformerMixin, ImageEstimator):
     _is_size: ClassVar[bool] = False
     # Whether it measures the region as it was before `ResegmentMask`, and no response map.
     _measures_shape: ClassVar[bool] = False
+    # By column, what a scan gets that lacks a habitat. A fit gives an extractor its own dict.
+    _stand_ins = cast(dict[str, float], MappingProxyType({}))
     _parameter_constraints = {
         "region": [str, None],
         "on_empty": [one_of("auto", "zeros", "nan", "error")],
@@ -100,7 +107,10 @@ class Extractor(TransformerMixin, ImageEstimator):
         """Check the parameters, and record the images' units and dimension."""
         self._check_parameters()
         images = as_images(X)
-        return self._fit_like(common_units(images, type(self).__name__), images[0].ndim)
+        self._fit_like(common_units(images, type(self).__name__), images[0].ndim)
+        if optional := optional_regions([self], images):
+            extract([self], images, self.n_jobs, self.verbose, learn=optional)
+        return self
 
     def transform(self, X: Any) -> np.ndarray:
         """Return one row for each image."""
@@ -120,8 +130,15 @@ class Extractor(TransformerMixin, ImageEstimator):
         return np.array([prefix + name for name in self._names()], dtype=object)
 
     def _fit_like(self, units: str, ndim: int) -> Self:
+        self._stand_ins = {}
         self.units_, self.ndim_ = units, ndim
+        vars(self).pop("_is_as_saved", None)
         return self
+
+    def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        state = super()._upgrade(state, version)
+        # Up to format 2, a training record outlived its fit. This mark tells whether it has.
+        return state | {"_is_as_saved": True} if version == 2 and "units_" in state else state
 
     def _for_response(self, name: str) -> Self | None:
         """Return a copy that measures a response map, or `None` if it would add nothing."""
@@ -161,10 +178,12 @@ def extract(
     n_jobs: int | None,
     verbose: bool,
     maps: Sequence[ImageStep | None] | None = None,
+    learn: Collection[str] = (),
 ) -> np.ndarray:
     """Return the extractors' rows side by side, reading and segmenting each image once.
 
-    `maps` holds, for each extractor, a last step of its own or `None`.
+    `maps` holds, for each extractor, a last step of its own or `None`. For the regions in `learn`,
+    the extractors also learn what to give a scan that lacks them.
     """
     images = as_images(X)
     maps = maps or [None] * len(extractors)
@@ -180,6 +199,7 @@ def extract(
         shuffle=any(isinstance(extractor.memory, str | os.PathLike) for extractor in extractors),
     ):
         table[position] = row
+    fill_absent(extractors, table, learn)
     _warn_of_gaps(table, blocks, images)
     return table
 
@@ -203,10 +223,13 @@ class _Columns:
         self.step = type(extractor).__name__
         self.width = len(extractor.get_feature_names_out())
         self.empty_row = np.full(self.width, extractor._empty_value())
-        self.fingerprint = fingerprint(extractor) if extractor.memory else None
+        self.memory, self.shared = extractor.memory, shared_store("rows")
+        self.fingerprint = fingerprint(extractor) if self.memory or self.shared else None
+        if self.fingerprint is None and self.shared:
+            self.memory, self.fingerprint = False, state_hash(extractor)
 
     def rows(self, images: list[LoadedImage], regions: _Regions) -> Sequence[np.ndarray]:
-        store = store_for(self.extractor.memory, "rows") if self.fingerprint else None
+        store = (store_for(self.memory, "rows") or self.shared) if self.fingerprint else None
         with blaming(images[0].label, self.step):
             if store is None:
                 return self._compute(images, regions)
@@ -267,6 +290,7 @@ def _warn_of_gaps(table: np.ndarray, blocks: list[_Columns], images: list[LungIm
             warnings.warn(
                 f"The {region} mask is empty in {listing(names)}, so its features are NaN. Check"
                 " the mask, impute them, or set on_empty='zeros'.",
+                DataWarning,
                 stacklevel=2,
             )
 

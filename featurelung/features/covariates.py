@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import field
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,12 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import SEQUENCE, one_of, parameters
+from featurelung._warnings import DataWarning
+from featurelung.execution.call import raise_first
 from featurelung.image.record import LungImage, as_images
 from featurelung.image.steps import ImageEstimator
 from featurelung.io.errors import ImageError, listing
+from featurelung.io.tables import check_spelling
 
 
 @parameters
@@ -72,6 +75,7 @@ class CovariateFeatures(TransformerMixin, ImageEstimator):
                 raise ValueError(f"No image has a value for {column!r}. Add it to the manifest.")
             # "63,5" is a number that is refused, not one category among a hundred.
             if column in self.categorical or not cells.str.fullmatch(r"[-+.,\d]*\d(e.*)?").any():
+                check_spelling(cells.rename(column), lambda row: images[cast(int, row)].name)
                 self.categories_[column] = sorted(set(cells))
         return self
 
@@ -104,20 +108,26 @@ class CovariateFeatures(TransformerMixin, ImageEstimator):
     def _numbers(self, images: list[LungImage], column: str) -> np.ndarray:
         cells = self._cells(images, column)
         numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float)
-        for row in np.flatnonzero(~np.isfinite(numbers) & cells.notna()):
-            raise ImageError(
-                images[row].name,
+        _refuse(
+            (
+                images[row],
                 f"has {cells[row]!r} for {column!r}, which is no number. Correct it, leave the cell"
                 " empty, or list the column in categorical=",
             )
+            for row in np.flatnonzero(~np.isfinite(numbers) & cells.notna())
+        )
         return numbers
 
     def _indicators(self, images: list[LungImage], column: str) -> np.ndarray:
         cells, categories = self._cells(images, column), self.categories_[column]
         if new := sorted(set(cells.dropna()) - set(categories)):
+            check_spelling(
+                pd.Series([*categories, *new], name=column), lambda _: "CovariateFeatures"
+            )
             warnings.warn(
                 f"The {column} {listing(new)} was not seen in fit, and counts as none of"
                 f" {listing(categories)}.",
+                DataWarning,
                 stacklevel=2,
             )
         indicators = np.column_stack([cells == category for category in categories])
@@ -126,14 +136,16 @@ class CovariateFeatures(TransformerMixin, ImageEstimator):
 
 def metadata_column(images: list[LungImage], column: str, *, is_required: bool) -> list[Any]:
     """Return each image's value as text, and `None` where it has none."""
-    cells = []
-    for image in images:
-        value = image.metadata.get(column)
-        cells.append(None if pd.isna(value) else str(value).strip() or None)
-        if is_required and cells[-1] is None:
-            raise ImageError(
-                image.name,
-                f"has no value for {column!r}. Fill in that column of a manifest, or pass metadata="
-                " to LungImage",
-            )
+    values = [image.metadata.get(column) for image in images]
+    cells = [None if pd.isna(value) else str(value).strip() or None for value in values]
+    cause = (
+        f"has no value for {column!r}. Fill in that column of a manifest, or pass metadata= to"
+        " LungImage"
+    )
+    if is_required:
+        _refuse((image, cause) for image, cell in zip(images, cells, strict=True) if cell is None)
     return cells
+
+
+def _refuse(causes: Iterable[tuple[LungImage, str]]) -> None:
+    raise_first([(image, ImageError(image.name, cause)) for image, cause in causes])

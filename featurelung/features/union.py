@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.pipeline import FeatureUnion
 from sklearn.utils.metadata_routing import process_routing
 
 from featurelung._estimator import Estimator
+from featurelung.features.absent import optional_regions
 from featurelung.features.bank import SharedCrop, on_maps
 from featurelung.features.base import Extractor, extract
 from featurelung.image.record import LungImage, as_images, indexed_like
@@ -94,14 +95,15 @@ class ExtractorUnion(Estimator, FeatureUnion):
                 member._fit_like(units, images[0].ndim)
             else:
                 member.fit(images, y, **routed[name].fit)
-        on_maps(self._extractors(), self.maps)
+        plain = [block for block in self._blocks() if _can_share(block[1])]
+        if optional := optional_regions([member for _, member in plain], images):
+            self._shared_pass(plain, images, learn=optional)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         """Return the extractors' rows side by side, and then those of each map."""
         images = as_images(X)
-        blocks: list[_Block] = [(None, member) for _, member in self._on_regions(self._members())]
-        blocks += [(step, twin) for step, _, twin in on_maps(self._extractors(), self.maps)]
+        blocks = self._blocks()
         shared = iter(self._shared_pass([b for b in blocks if _can_share(b[1])], images))
         return np.hstack(
             [
@@ -135,14 +137,20 @@ class ExtractorUnion(Estimator, FeatureUnion):
             [column if is_unique else f"{name}__{column}" for name, column in pairs], dtype=object
         )
 
-    def _shared_pass(self, blocks: list[_Block], images: list[LungImage]) -> list[np.ndarray]:
+    def _blocks(self) -> list[_Block]:
+        blocks: list[_Block] = [(None, member) for _, member in self._on_regions(self._members())]
+        return blocks + [(step, twin) for step, _, twin in on_maps(self._extractors(), self.maps)]
+
+    def _shared_pass(
+        self, blocks: list[_Block], images: list[LungImage], learn: Collection[str] = ()
+    ) -> list[np.ndarray]:
         """Return the columns of each plain extractor, from one pass over the images."""
         if not blocks:
             return []
         responses, extractors = zip(*blocks, strict=True)
         if self.maps:
             images = SharedCrop(self.maps).transform(images)
-        table = extract(extractors, images, self.n_jobs, self.verbose, responses)
+        table = extract(extractors, images, self.n_jobs, self.verbose, responses, learn)
         widths = [len(extractor.get_feature_names_out()) for extractor in extractors]
         return np.hsplit(table, np.cumsum(widths[:-1], dtype=int))
 

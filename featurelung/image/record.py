@@ -283,15 +283,6 @@ def patients_of(X: Any, groups: Any = None) -> np.ndarray | None:
     return np.array(patients)
 
 
-def class_counts(patients: np.ndarray, labels: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the distinct ids, each one's number of rows in each class, and each row's patient."""
-    ids, owner = np.unique(patients, return_inverse=True)
-    classes, kind = np.unique(labels, return_inverse=True)
-    counts = np.zeros((len(ids), len(classes)))
-    np.add.at(counts, (owner, kind), 1)
-    return ids, counts, owner
-
-
 def check_unit_name(units: str | None) -> None:
     """Refuse units that a user cannot state."""
     if units not in (None, "hu", "grey"):

@@ -18,10 +18,11 @@ from featurelung.execution.cache import (
     store_for,
     unpack_masks,
 )
+from featurelung.execution.call import shared_store
 from featurelung.execution.parallel import map_slices
 from featurelung.image.calibration import CalibratedSlice
 from featurelung.image.loaded import LoadedImage, Masks
-from featurelung.image.steps import ImageStep
+from featurelung.image.steps import ImageStep, state_hash
 
 
 @parameters
@@ -71,12 +72,16 @@ class Segmenter(ImageStep):
         return step
 
     def _share_masks(self) -> None:
-        """Even with memory=False, the extractors of a union share one call's masks."""
-        self._call_store = ProcessStore(BUDGETS["masks"])
+        """Even with memory=False, one call's masks are shared, and within a fit every call's."""
+        shared = shared_store("masks")
+        has_key = shared is None or self._cache_key() is not None
+        self._state_hash = None if has_key else state_hash(self)
+        can_share = has_key or self._state_hash is not None
+        self._call_store = shared if shared and can_share else ProcessStore(BUDGETS["masks"])
 
     def _masks(self, image: LoadedImage) -> Masks:
         store = (self._fingerprint and store_for(self.memory, "masks")) or self._call_store
-        key = hash_text(image.key, self._fingerprint)
+        key = hash_text(image.key, self._fingerprint or self._state_hash)
         found: Masks = {}
 
         def find(_: object) -> list[bytes]:

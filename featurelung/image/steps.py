@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import os
+import pickle
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Self
 
@@ -27,6 +29,23 @@ class ImageEstimator(Estimator):
 
     def _check_parameters(self) -> None:
         self._validate_params()
+        if isinstance(getattr(self, "memory", None), str | os.PathLike):
+            self._has_run = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        # A fresh clone on its way to a search's worker keeps its folder. A saved model does not.
+        return _without_folder(state) if state.pop("_has_run", False) else state
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def _cache_key(self) -> Any:
         """Return all that the results depend on besides the image, or `None` to cache nothing.
@@ -43,7 +62,7 @@ class ImageEstimator(Estimator):
         }
 
     def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        state = super()._upgrade(state, version)
+        state = _without_folder(super()._upgrade(state, version))
         # In format 1, whatever was fitted had measured slices.
         return state | {"ndim_": 2} if version == 1 and "units_" in state else state
 
@@ -58,6 +77,19 @@ def fingerprint(estimator: ImageEstimator) -> str | None:
     """Hash the class and the state that decide an estimator's results, if they are known."""
     key, kind = estimator._cache_key(), type(estimator)
     return None if key is None else joblib.hash((kind.__module__, kind.__name__, key))
+
+
+def state_hash(estimator: ImageEstimator) -> str | None:
+    """Hash an estimator that has no fingerprint. Within one fit, its code cannot change."""
+    try:
+        return joblib.hash((id(type(estimator)), vars(estimator)))
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return None
+
+
+def _without_folder(state: dict[str, Any]) -> dict[str, Any]:
+    has_folder = isinstance(state.get("memory"), str | os.PathLike)
+    return state | {"memory": True} if has_folder else state
 
 
 class ImageStep(ImageEstimator):
@@ -118,6 +150,7 @@ class ImageStep(ImageEstimator):
         """Return the step as a record holds it."""
         self._check_parameters()
         step = self._snapshot()
+        vars(step).pop("_has_run", None)  # A record takes its step's folder to any worker.
         step._fingerprint = fingerprint(step)
         return step
 

@@ -1,1 +1,1 @@
-"""Fitting, reading and running a user's pipeline, whatever it is made of."""
+"""Running a user's model with its safeguards, whatever it is made of."""

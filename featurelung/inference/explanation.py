@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
-from sklearn.base import is_regressor
 from sklearn.pipeline import make_pipeline
 
 from featurelung._estimator import parameters
+from featurelung.execution.call import sharing_results
 from featurelung.image.arrays import bounding_box, whole_box
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import LungImage, as_images
 from featurelung.image.steps import ImageStep
-from featurelung.inference.features import FeatureModel
 from featurelung.inference.guard import levels_of
-from featurelung.inference.inspection import image_steps, measured_regions, segmented, steps_of
+from featurelung.inference.resolver import Structure, resolve
 from featurelung.inference.training_record import training_record
 from featurelung.inference.tree_shapley import has_exact_values, tree_shapley_values
 from featurelung.io.grid import Box
+from featurelung.outcomes import outcome_of
 
 _N_ORDERS = 16
 _N_TILES = 64
@@ -61,7 +60,8 @@ class Explanation:
     >>> from sklearn.pipeline import make_pipeline
     >>> data = fl.make_phantoms(8, 1, size=64, random_state=0)
     >>> model = make_pipeline(fl.IntensityFeatures(None), fl.LogitBoostClassifier())
-    >>> why = fl.explain(model.fit(data.images, data.target), data.images[1])
+    >>> model = model.fit(data.images, data.target)
+    >>> why = fl.explain(model, data.images[1], background=data.images)
     >>> bool(np.isclose(why.reference_score + why.features["contribution"].sum(), why.score))
     True
     """
@@ -91,8 +91,8 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
     scaling and selection. Else they come from one random order of the features for each reference
     row, and its reverse.
 
-    For the map, the box of the measured regions is cut into 64 tiles. Each in turn is left out of
-    the masks, or where there are none is filled with the median, and the image is measured again.
+    The map is by occlusion. The box of the measured regions is cut into 64 tiles. Each in turn is
+    left out of the masks, or without masks filled with the median, and the image is measured again.
     A single tile seldom tips a tree. Where most leave the score as it is, the falls are estimated
     instead: the features' changes times the score's mean slope from the references to the image.
 
@@ -104,7 +104,7 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
         One slice, X-ray or scan, of the kind that the model was fitted on.
     background : list of images, optional
         Where the reference rows come from. By default the training features that `evaluate`
-        recorded, else the means of a `StandardScaler`, and failing both, zeros.
+        recorded, or else the centre that a scaler has learnt. Failing both, it is needed.
 
     Returns
     -------
@@ -121,61 +121,66 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
     >>> why.label, why.map.shape, list(why.features)
     ('lesion', (96, 96), ['value', 'reference', 'contribution'])
     """
-    images = as_images([image])
-    (label,) = np.asarray(model.predict(images)).tolist()
-    (shown,) = segmented(model, images)
-    score_of_images = _scorer(make_pipeline(*steps_of(model)[len(image_steps(model)) :]), label)
-    score = float(score_of_images([shown])[0])
-    regions, parts = measured_regions(model), FeatureModel.of(model, images)
-    hidden, paint = _occlusions(shown, regions)
-    if parts is None:
-        falls = paint(score - score_of_images(hidden))
-        features = pd.DataFrame(columns=["value", "reference", "contribution"])
-        return Explanation(label, score, features, np.nan, shown, falls)
-    row = parts.table(images).iloc[0].astype(float)
-    references = _references(model, parts, background, len(row))
-    score_of_rows = _scorer(parts.decider, label)
-    contributions, slopes = _shapley_values(
-        lambda rows: score_of_rows(parts.as_input(pd.DataFrame(rows, columns=row.index))),
-        row.to_numpy(),
-        references,
-    )
-    if has_exact_values(parts.decider):
+    images, structure = as_images([image]), resolve(model)
+    outcome, rest = outcome_of(model, training_record(model)), structure.after_image_steps()
+    if rest is None:
+        raise ValueError(
+            "The members of this model segment or filter differently, so no one map can show them."
+            " Explain each member."
+        )
+    with sharing_results():
+        (label,) = np.asarray(model.predict(images)).tolist()
+        (shown,) = structure.segmented(images)
+        score = float(outcome.explained(model, label, images)[0])
+        hidden, paint = _occlusions(shown, {region for _, region in structure.measured})
+        features = structure.features(images)
+        if features is None:
+            falls = paint(score - outcome.explained(rest, label, hidden))
+            table = pd.DataFrame(columns=["value", "reference", "contribution"])
+            return Explanation(label, score, table, np.nan, shown, falls)
+        references = _references(structure, background)
+        occluded = resolve(rest).features(hidden)
+    assert occluded is not None
+    row = features.table.iloc[0].astype(float)
+
+    def score_of_rows(rows: Any) -> np.ndarray:
+        return outcome.explained(features.head, label, pd.DataFrame(rows, columns=row.index))
+
+    contributions, slopes = _shapley_values(score_of_rows, row.to_numpy(), references)
+    if features.head_steps and has_exact_values(make_pipeline(*features.head_steps[1:])):
+        own_columns, *steps = features.head_steps
         mixed = _mixed(references, np.random.default_rng(0))
-        rows = pd.DataFrame([row.to_numpy(), *mixed], columns=row.index)
-        contributions = tree_shapley_values(parts.decider, label, parts.as_input(rows))
-    features = pd.DataFrame(
+        rows = own_columns.transform(pd.DataFrame([row.to_numpy(), *mixed], columns=row.index))
+        contributions = tree_shapley_values(make_pipeline(*steps), label, rows)
+    table = pd.DataFrame(
         {"value": row, "reference": references.mean(axis=0), "contribution": contributions}
     ).sort_values("contribution", key=abs, ascending=False)
-    rest = replace(parts, measuring=parts.measuring[len(image_steps(model)) :])
-    without = rest.table(hidden).astype(float).fillna(row)
-    falls = score - score_of_rows(parts.as_input(without))
-    if is_estimated := bool(np.median(np.abs(falls)) < _NO_CHANGE):
+
+    without = occluded.table.set_axis(row.index, axis=1).astype(float).fillna(row)
+    falls = score - score_of_rows(without)
+    is_estimated = bool(np.median(np.abs(falls)) < _NO_CHANGE)
+    if is_estimated:
         falls = (row - without).fillna(0).to_numpy() @ slopes
     reference = score - contributions.sum()
-    return Explanation(label, score, features, reference, shown, paint(falls), is_estimated)
+    return Explanation(label, score, table, reference, shown, paint(falls), is_estimated)
 
 
-def _scorer(model: Any, label: Any) -> Callable[[Any], np.ndarray]:
-    def score(X: Any) -> np.ndarray:
-        if is_regressor(model):
-            return np.ravel(model.predict(X))
-        column = model.classes_.tolist().index(label)
-        if not hasattr(model, "decision_function"):
-            return logit(np.clip(model.predict_proba(X)[:, column], 1e-9, 1 - 1e-9))
-        scores = model.decision_function(X)
-        return scores[:, column] if scores.ndim == 2 else scores * (2 * column - 1)
-
-    return score
-
-
-def _references(model: Any, parts: FeatureModel, background: Any, n_features: int) -> np.ndarray:
+def _references(structure: Structure, background: Any) -> np.ndarray:
     if background is not None:
-        return levels_of(parts.table(as_images(background)))
-    if profile := training_record(model).get("profile"):
+        features = structure.features(as_images(background))
+        assert features is not None
+        return levels_of(features.table)
+    if profile := training_record(structure.model).get("profile"):
         return profile["levels"]
-    mean = getattr(parts.decider[0], "mean_", None)
-    return np.zeros((1, n_features)) if mean is None else mean[None]
+    # A scaler that gets the features as they are measured has kept their centre.
+    scaler = structure.steps[len(structure.image_steps) + 1 :][:1]
+    for name in ("mean_", "center_") if scaler and len(structure.branches) == 1 else ():
+        if getattr(scaler[0], name, None) is not None:
+            return getattr(scaler[0], name)[None]
+    raise ValueError(
+        "The model does not know its training features, so there is nothing to compare the image"
+        " with. Pass some training images as background=."
+    )
 
 
 def _mixed(references: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -205,7 +210,7 @@ def _shapley_values(
 
 
 def _occlusions(
-    image: LungImage, regions: set[str]
+    image: LungImage, regions: set[str | None]
 ) -> tuple[list[LungImage], Callable[[np.ndarray], np.ndarray]]:
     """Return the image without each tile, and a function that paints a number on each tile."""
     loaded = image.load()

@@ -1,4 +1,8 @@
-"""Noticing an input that is unlike anything a model was trained on."""
+"""Out-of-distribution detection: noticing an input unlike anything that a model was trained on.
+
+An image's distance is the root mean square of its features' standard scores. The limit is a
+prediction limit for a new patient, from the training patients held out one at a time.
+"""
 
 from __future__ import annotations
 
@@ -6,36 +10,34 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
+from featurelung.execution.call import sharing_results
 from featurelung.image.record import as_images, patients_of
-from featurelung.inference.features import FeatureModel
+from featurelung.inference.resolver import Structure, resolve
 from featurelung.inference.training_record import training_record
-from featurelung.model_selection.folds import PatientFolds
 
-# Some of hundreds of features always lie far out, so the limit is set by training patients who
-# are held out in turn: twice what 99% of them reach, and no less than this many deviations.
-_LEAST_LIMIT = 10.0
-# In a wide histogram, a bin that is nearly always empty lies thousands of deviations out when not.
-_FEATURES_PER_STRAY = 600
-# The farthest feature also hides a shift of all of them by a few deviations each, so their typical
-# distance has a limit too. It is steadier in a wider table. From so many features on: the least
-# limit, and the margin over what 99% of the held-out patients reach.
-_TYPICAL_RULES = {600: (2.0, 1.15), 20: (3.5, 1.3)}
-# In the typical distance, no one feature counts for more than this.
-_TYPICAL_CAP = 6.0
+FALSE_ALARM_RATE = 0.01
+
 _FEWEST_PATIENTS, _N_NAMED, _N_LEVELS = 3, 3, 16
 
 # Plain arrays, so that a saved model names no class of ours for it.
 Profile = dict[str, Any]
 
 
-def unfamiliar(model: Any, X: Any, *, training: Any = None, groups: Any = None) -> pd.DataFrame:
-    """Tell which images lie far from the data that a fitted pipeline was trained on.
+def unfamiliar(
+    model: Any,
+    X: Any,
+    *,
+    training: Any = None,
+    groups: Any = None,
+    false_alarm_rate: float = FALSE_ALARM_RATE,
+) -> pd.DataFrame:
+    """Tell which images are out of distribution: far from the data that a model was trained on.
 
-    An image's distance is that of its farthest feature, in standard deviations of the training
-    data; for every 600 features, one more of the farthest is passed over. Only values outside the
-    training range count. With 20 features or more, an image is also unfamiliar if they lie too
-    far out all together. A familiar image can still be misjudged.
+    An image's distance is the root mean square of its features, in standard deviations of the
+    training data. It is unfamiliar if training patients, each held out in turn, seldom lie as far.
+    A familiar image can still be misjudged.
 
     Parameters
     ----------
@@ -48,12 +50,17 @@ def unfamiliar(model: Any, X: Any, *, training: Any = None, groups: Any = None) 
         `featurelung train`.
     groups : sequence, optional
         The patients of `training`. By default the records' own.
+    false_alarm_rate : float, default 0.01
+        The most that is flagged of new patients' images which are like the training data.
 
     Returns
     -------
     DataFrame
-        `distance` and its `limit`; `typical_distance`, the root mean square over all features, and
-        its `typical_limit`; `is_unfamiliar`; and a `reason` that names the features at fault.
+        `distance` and its `limit`, `is_unfamiliar`, and a `reason` that names features.
+
+    See Also
+    --------
+    predict : Gives an unfamiliar image no label.
 
     Examples
     --------
@@ -66,38 +73,66 @@ def unfamiliar(model: Any, X: Any, *, training: Any = None, groups: Any = None) 
     >>> fl.unfamiliar(model, new, training=data.images)["is_unfamiliar"].tolist()
     [False, True]
     """
-    profile = training_record(model).get("profile")
-    if training is not None:
-        training = training if isinstance(training, pd.DataFrame) else as_images(training)
-        patients = patients_of(training, groups)
-        profile = profile_of(
-            model, training, np.arange(len(training)) if patients is None else patients
-        )
-    if profile is None:
-        raise ValueError(
-            "unfamiliar needs a pipeline with features, and in training= the images of three or"
-            " more patients that it was fitted on."
-        )
-    return compare_with(profile, model, X if isinstance(X, pd.DataFrame) else as_images(X))
+    structure, profile = resolve(model), training_record(model).get("profile")
+    with sharing_results():
+        if training is not None:
+            training = _listed(training)
+            patients = patients_of(training, groups)
+            patients = np.arange(len(training)) if patients is None else patients
+            profile = profile_of(structure, training, patients)
+        if profile is None:
+            raise ValueError(
+                "unfamiliar needs a pipeline with features, and in training= the images of three or"
+                " more patients that it was fitted on."
+            )
+        return compare_with(profile, structure, _listed(X), false_alarm_rate)
 
 
-def profile_of(model: Any, X: Any, patients: np.ndarray) -> Profile | None:
+def profile_of(structure: Structure, X: Any, patients: np.ndarray) -> Profile | None:
     """Describe the features of a model's training images; `None` if there are none to go by."""
-    parts = FeatureModel.of(model, X)
-    if parts is None or len(set(patients)) < _FEWEST_PATIENTS:
+    measured = structure.features(X, as_measured=True)
+    owner = pd.factorize(patients)[0]
+    if measured is None or owner.max() + 1 < _FEWEST_PATIENTS:
         return None
-    table = _numeric(parts.table(X, as_measured=True))
-    held_out = [
-        _distances(*_deviations(_statistics(table.iloc[train]), table.iloc[test]))
-        for train, test in PatientFolds().split(table, groups=patients)
-    ]
-    farthest, typical = np.quantile(np.concatenate(held_out, axis=1), 0.99, axis=1).tolist()
-    limits = {"limit": max(_LEAST_LIMIT, 2 * farthest)}
-    for width, (least, margin) in _TYPICAL_RULES.items():
-        if table.shape[1] >= width:
-            limits.setdefault("typical_limit", max(least, margin * typical))
-    decided_on = _numeric(parts.table(X)) if parts.is_blinded else table
-    return _statistics(table) | limits | {"levels": levels_of(decided_on)}
+    table = _numeric(measured.table)
+    mean, deviation = table.mean().to_numpy(), table.std().to_numpy()
+    # A feature that never varied has no scale, and the model has learnt nothing from it.
+    deviation = np.where(deviation > 1e-9 * np.abs(mean), deviation, np.nan)
+    scores = (table.to_numpy() - mean) / deviation
+    decided_on = structure.features(X)
+    assert decided_on is not None
+    return {
+        "mean": mean,
+        "std": deviation,
+        "held_out": _distances(_held_out_scores(scores, owner), len(scores)),
+        "owner": owner,
+        "levels": levels_of(_numeric(decided_on.table)),
+    }
+
+
+def compare_with(
+    profile: Profile, structure: Structure, X: Any, false_alarm_rate: float
+) -> pd.DataFrame:
+    """Return the table of `unfamiliar`."""
+    if not 0 < false_alarm_rate < 0.5:
+        raise ValueError(f"false_alarm_rate must lie between 0 and 0.5. Got {false_alarm_rate!r}.")
+    features = structure.features(X, as_measured=True)
+    assert features is not None
+    table = _numeric(features.table)
+    if "held_out" in profile:
+        scores = (table.to_numpy() - profile["mean"]) / profile["std"]
+        distances = _distances(scores, len(profile["held_out"]))
+        limit = _limit(profile["held_out"], profile["owner"], false_alarm_rate)
+    else:
+        scores, distances, limit = _by_limits_of_format_2(profile, table.to_numpy())
+    reasons = pd.Series([None] * len(table), dtype=object)
+    for row in np.flatnonzero(distances > limit):
+        farthest = pd.Series(np.abs(scores[row]), table.columns).nlargest(_N_NAMED)
+        named = ", ".join(f"{name} ({score:.0f})" for name, score in farthest.items())
+        reasons[row] = f"far from the training data; in standard deviations, most in {named}"
+    return pd.DataFrame(
+        {"distance": distances, "limit": limit, "is_unfamiliar": reasons.notna(), "reason": reasons}
+    )
 
 
 def levels_of(table: pd.DataFrame) -> np.ndarray:
@@ -107,69 +142,63 @@ def levels_of(table: pd.DataFrame) -> np.ndarray:
     return np.array([ordered[rows].mean(axis=0) for rows in shares])
 
 
-def compare_with(profile: Profile, model: Any, X: Any) -> pd.DataFrame:
-    """Return the table of `unfamiliar`."""
-    parts = FeatureModel.of(model, X)
-    assert parts is not None
-    table = _numeric(parts.table(X, as_measured=True))
-    deviations, outliers = _deviations(profile, table)
-    farthest, typical = _distances(deviations, outliers)
-    limit, typical_limit = profile["limit"], profile.get("typical_limit", np.inf)
-    is_unfamiliar = (farthest > limit) | (typical > typical_limit)
-    reasons = pd.Series([None] * len(table), dtype=object)
-    for row in np.flatnonzero(is_unfamiliar):
-        by_feature = pd.Series(outliers[row], table.columns)
-        reasons[row] = _reason(by_feature, limit, farthest[row], typical[row])
-    return pd.DataFrame(
-        {
-            "distance": farthest,
-            "limit": limit,
-            "typical_distance": typical,
-            "typical_limit": typical_limit,
-            "is_unfamiliar": is_unfamiliar,
-            "reason": reasons,
-        }
+def _held_out_scores(scores: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """Return each row's standard scores among the other patients' rows."""
+    known = np.nan_to_num(scores)
+    count, total, squares = (
+        terms.sum(axis=0) - pd.DataFrame(terms).groupby(owner).sum().to_numpy()
+        for terms in (np.isfinite(scores).astype(float), known, known**2)
     )
+    mean = total / np.maximum(count, 1)
+    variance = np.maximum((squares - total * mean) / np.maximum(count - 1, 1), 1e-12)
+    return (scores - mean[owner]) / np.sqrt(variance)[owner]
 
 
-def withheld(answers: pd.DataFrame) -> pd.DataFrame:
-    """Give each "ok" row that has a `reason` the status "unfamiliar", and no label or scores."""
-    is_far = (answers["status"] == "ok") & answers["reason"].notna()
-    answers = answers.assign(status=answers["status"].mask(is_far, "unfamiliar"))
-    answers.loc[is_far, answers.filter(regex="^(label$|probability_|score_)").columns] = np.nan
-    return answers
+def _distances(scores: np.ndarray, n_rows: int) -> np.ndarray:
+    """Return each row's root mean square, as if the row had been one of the training rows.
+
+    So no feature counts for more than all the rows together, and a histogram's bin that is nearly
+    always empty cannot outweigh the others. Where all scores are equal, the distance is that score.
+    """
+    squares = np.minimum(scores**2, 1e12)
+    shares = squares / (n_rows + squares)
+    mean = np.nansum(shares, axis=1) / np.maximum(np.isfinite(shares).sum(axis=1), 1)
+    return np.sqrt(n_rows * mean / (1 - mean))
+
+
+def _limit(distances: np.ndarray, owner: np.ndarray, rate: float) -> float:
+    """Return the larger of the conformal limit and the normal prediction limit of the logarithms.
+
+    The first holds for any distribution, but cannot promise less than one patient in all of them.
+    """
+    n_patients = owner.max() + 1
+    weights = 1 / np.bincount(owner)[owner]
+    share = min(1, (1 - rate) * (n_patients + 1) / n_patients)
+    conformal = np.quantile(distances, share, weights=weights, method="inverted_cdf")
+    logs = np.log(np.maximum(distances, 0.1 * np.median(distances) + 1e-12))
+    mean = np.average(logs, weights=weights)
+    variance = np.sum(weights * (logs - mean) ** 2) / (n_patients - 1) * (1 + 1 / n_patients)
+    return float(max(conformal, np.exp(mean + stats.t.isf(rate, n_patients - 1) * variance**0.5)))
+
+
+def _by_limits_of_format_2(
+    profile: Profile, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Such a model has two limits and no held-out distances. Its distance is a share of them."""
+    varies = profile["std"] > 1e-9 * np.abs(profile["mean"])
+    scores = np.nan_to_num(
+        np.abs(values - profile["mean"]) / np.where(varies, profile["std"], np.inf)
+    )
+    outliers = np.where((values < profile["min"]) | (values > profile["max"]), scores, 0)
+    farthest = np.sort(outliers)[:, -1 - values.shape[1] // 600]
+    typical = np.sqrt(np.mean(np.minimum(scores, 6) ** 2, axis=1))
+    shares = farthest / profile["limit"], typical / profile.get("typical_limit", np.inf)
+    return scores, np.maximum(*shares), 1.0
 
 
 def _numeric(table: pd.DataFrame) -> pd.DataFrame:
     return table.select_dtypes(["number", "bool"]).astype(float)
 
 
-def _statistics(table: pd.DataFrame) -> Profile:
-    return {name: table.agg(name).to_numpy(float) for name in ("mean", "std", "min", "max")}
-
-
-def _deviations(profile: Profile, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Return all values' deviations, and the same with 0 for those within the training range."""
-    values = table.to_numpy()
-    # A feature that never varied has no scale, and the model has learnt nothing from it.
-    varies = profile["std"] > 1e-9 * np.abs(profile["mean"])
-    gaps = np.abs(values - profile["mean"])
-    every = np.divide(gaps, profile["std"], out=np.zeros_like(gaps), where=varies & ~np.isnan(gaps))
-    return every, np.where((values < profile["min"]) | (values > profile["max"]), every, 0)
-
-
-def _distances(deviations: np.ndarray, outliers: np.ndarray) -> np.ndarray:
-    """Return each row's farthest distance, and each row's typical one."""
-    width = deviations.shape[1]
-    counted = np.sort(outliers)[:, : width - width // _FEATURES_PER_STRAY]
-    squares = np.minimum(deviations, _TYPICAL_CAP) ** 2
-    return np.array([counted.max(axis=1, initial=0), np.sqrt(squares.sum(axis=1) / max(width, 1))])
-
-
-def _reason(outliers: pd.Series, limit: float, farthest: float, typical: float) -> str:
-    at_fault = outliers[outliers > (limit if farthest > limit else 0)].nlargest(_N_NAMED)
-    named = ", ".join(f"{name} ({distance:.0f})" for name, distance in at_fault.items())
-    if farthest > limit:
-        return f"over {limit:.0f} standard deviations from the training data in {named}"
-    overall = f"{typical:.1f} standard deviations from the training data over all features"
-    return f"{overall}, and most in {named}" if named else overall
+def _listed(X: Any) -> Any:
+    return X if isinstance(X, pd.DataFrame) else as_images(X)

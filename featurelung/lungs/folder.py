@@ -14,12 +14,12 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from featurelung._version import __version__
-from featurelung.cli.worklist import Worklist
 from featurelung.datasets.masks import write_loaded
 from featurelung.evaluation.report.overlay import sheet, thumbnail
 from featurelung.evaluation.report.templates import jpeg_address
 from featurelung.execution.cache import hash_text
 from featurelung.image.loaded import digests
+from featurelung.inference.worklist import Worklist
 from featurelung.io.files import content_digest
 from featurelung.io.pictures import write_png
 from featurelung.lungs.label_map import CORRECTED, write_label_map

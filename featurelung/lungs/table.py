@@ -10,14 +10,12 @@ from typing import Any, Self, TypeVar
 
 import pandas as pd
 
-from featurelung.cli.screening import NOUNS, recognise, refuse_others
-from featurelung.cli.tables import beside
-from featurelung.cli.worklist import NO_LUNG, OK, Worklist
 from featurelung.execution.cache import Memory
 from featurelung.image.mask_names import scan_stems
 from featurelung.image.record import LungImage
 from featurelung.image.sources import Source
-from featurelung.io.errors import ImageError
+from featurelung.inference.screening import NOUNS, recognise, refuse_others
+from featurelung.inference.worklist import NO_LUNG, OK, Worklist, join_cells
 from featurelung.lungs.regions import segmented
 from featurelung.lungs.rows import Measured, finding_table, measure, region_table, scan_table
 from featurelung.segmentation.cleanup import ERASED
@@ -55,21 +53,25 @@ def plan_tasks(
     modality: str | None,
     thresholds: Sequence[float],
     memory: Memory,
+    any_image: bool,
 ) -> dict[int, Task]:
     """Set aside the images of another kind, and give each of the rest its segmenter."""
     if not all(isinstance(t, Real) and -1100 < float(t) < 0 and t % 1 == 0 for t in thresholds):
         raise ValueError(
             f"A threshold for LAA is a whole number of HU below 0, such as -960. Got {thresholds}."
         )
-    kinds = recognise(work)
-    refuse_others(work, kinds, *([modality] if modality else NOUNS))
+    kinds = recognise(work, turn_back=not any_image)
+    if not any_image:
+        refuse_others(work, kinds, *([modality] if modality else NOUNS))
     regions = ("lung", "lesion", "consolidation", "tumour", ERASED)
     shipped = {
         "ct": DeepLabSegmenter(regions=regions, memory=memory),
         "xray": UNetSegmenter(memory=memory),
     }
     rows, tasks = work.rows(OK), {}
-    for row, name in zip(rows, scan_stems([image.source for image in work.at(rows)]), strict=True):
+    for row, name in zip(
+        rows, scan_stems([image.source for image in work.images_at(rows)]), strict=True
+    ):
         kind = modality or ("xray" if kinds[row] == "xray" else "ct")
         chosen = shipped[kind] if segmenter is None else segmenter
         tasks[row] = Task(work.images[row], name, kind, chosen, tuple(map(int, thresholds)))
@@ -80,13 +82,7 @@ def run_tasks(
     work: Worklist, tasks: Mapping[int, Task], function: Callable[[Task], _Result]
 ) -> dict[int, _Result]:
     """Return the results by row, and mark the rows that fail."""
-    results = {}
-    outcomes = work.each(function, list(tasks.values()), "Segmenting")
-    for row, outcome in zip(tasks, outcomes, strict=True):
-        if isinstance(outcome, ImageError):
-            work.fail([row], outcome)
-        else:
-            results[row] = outcome
+    results = work.map(function, tasks, "Segmenting")
     work.require_usable()
     return results
 
@@ -112,9 +108,9 @@ def tables_of(
         )
         for name in facts:
             numbers.insert(numbers.columns.get_loc("own_masks"), name, facts[name])
-    scans = pd.concat([names, work.outcomes["status"], numbers], axis=1)
-    scans = scans.assign(modality=modalities, reason=work.outcomes["reason"])
-    tables = {"scans": beside(work.cells, scans)}
+    scans = pd.concat([names, work.statuses["status"], numbers], axis=1)
+    scans = scans.assign(modality=modalities, reason=work.statuses["reason"])
+    tables = {"scans": join_cells(work.cells, scans)}
     # The paths of masks would only widen the long tables.
     cells = work.cells.loc[:, ~work.cells.columns.astype(str).str.endswith(("_mask", "_label"))]
     for name, table in (
@@ -122,7 +118,7 @@ def tables_of(
         ("findings", finding_table(measured)),
     ):
         parts = cells.loc[table.index], names.drop(columns="scan").loc[table.index], table
-        tables[name] = beside(*(part.reset_index(drop=True) for part in parts))
+        tables[name] = join_cells(*(part.reset_index(drop=True) for part in parts))
     return tables
 
 
@@ -134,7 +130,7 @@ def measure_task(task: Task) -> Measured:
 def _facts(
     work: Worklist, rows: Any, read: Callable[[LungImage], Mapping[str, Any]], names: list[str]
 ) -> pd.DataFrame:
-    facts = [dict(read(image)) for image in work.at(rows)]
+    facts = [dict(read(image)) for image in work.images_at(rows)]
     return pd.DataFrame(facts, list(rows), names, dtype=object)
 
 

@@ -5,21 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
 
 from featurelung.metrics.classification import ratio
 from featurelung.metrics.intervals import Metrics, Scorer, unseen_rows
 
 
 def agreement_scorer(
-    truth: np.ndarray, predicted: np.ndarray, patients: np.ndarray, grades: np.ndarray | None
+    truth: np.ndarray,
+    predicted: np.ndarray,
+    patients: np.ndarray,
+    grades: np.ndarray | None,
+    ranked: np.ndarray,
+    strata: np.ndarray,
 ) -> Scorer:
     """Score MAE, RMSE, R² and Spearman's correlation, and on a scale of `grades` also kappa.
 
+    The correlation is between the ranks of the truth and of `ranked`, each within its stratum.
     Kappa has quadratic weights, and takes each prediction for the nearest grade. The unseen
     patient lies at an end of the scale, and is predicted rightly or at the middle.
     """
-    pairs = {"values": (truth, predicted), "ranks": (rankdata(truth), rankdata(predicted))}
+    ranks = _centred_ranks(truth, strata), _centred_ranks(ranked, strata)
+    pairs = {"values": (truth, predicted), "ranks": ranks}
     if grades is not None:
         true_step, step = (np.abs(v[:, None] - grades).argmin(axis=1) for v in (truth, predicted))
         pairs["grades"] = true_step, step
@@ -54,6 +61,11 @@ def intraclass_correlation(tables: np.ndarray) -> np.ndarray:
         within = values.var(axis=0, ddof=1).mean(axis=0)
         icc = (between - within) / (between + (len(values) - 1) * within)
     return np.ma.masked_where(is_constant, icc).filled(np.nan)
+
+
+def _centred_ranks(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    groups = pd.Series(values).groupby(strata)
+    return ((groups.rank() - 0.5) / groups.transform("size") - 0.5).to_numpy()
 
 
 def _moments(a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:

@@ -34,8 +34,8 @@ def classification_metrics(
         One column for each label, as from `predict_proba`. A single column is the score of
         `positive` if that is given, and else of the second label, as from `decision_function`.
     positive : label, optional
-        Of two classes, the one that sensitivity is about. By default the one that is not called
-        normal, healthy, clear, negative or the like, and failing that the second.
+        Of two classes, the one that sensitivity is about. By default the rival of a class whose
+        whole name says that it is healthy, such as "normal", and failing that the second.
     labels : sequence, optional
         The classes, in the order of the score's columns. By default those seen, sorted.
 
@@ -79,12 +79,12 @@ def classification_metrics(
             f"y_score must have a row for each label, and a column for each of {classes}. Pass"
             " labels=."
         )
-    truth, once = encode(y_true, classes), np.ones((1, len(y_true)))
-    confusion = confusions(truth, encode(y_pred, classes), max(len(classes), 2), once)
-    metrics = confusion_metrics(confusion, focus)
+    truth, weights = encode(y_true, classes), np.ones((1, len(y_true)))
+    totals = class_totals(truth, encode(y_pred, classes), max(len(classes), 2), weights)
+    metrics = decision_metrics(totals, focus)
     if scores is not None:
         reported = range(len(classes)) if focus is None else [focus]
-        metrics["auc"] = defined_mean([auc(truth == k, scores[:, k], once) for k in reported])
+        metrics["auc"] = defined_mean([auc(truth == k, scores[:, k], weights) for k in reported])
     return {name: float(values[0]) for name, values in metrics.items()}
 
 
@@ -96,19 +96,19 @@ def encode(values: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
     return np.array([position[label] for label in values.tolist()], dtype=int)
 
 
-def confusions(
+def class_totals(
     truth: np.ndarray, predicted: np.ndarray, n_classes: int, weights: np.ndarray
 ) -> np.ndarray:
-    """Return a (true, predicted) matrix of class numbers for each row of weights."""
-    cells = _totals(weights, truth * n_classes + predicted, n_classes**2)
-    return cells.reshape(-1, n_classes, n_classes)
+    """Return each class's hits, members and calls, as (3, rows of weights, classes)."""
+    hits = weighted_counts(weights * (truth == predicted), truth, n_classes)
+    return np.array([hits, *(weighted_counts(weights, c, n_classes) for c in (truth, predicted))])
 
 
-def confusion_metrics(
-    confusion: np.ndarray, focus: int | None, is_tested: np.ndarray | None = None
+def decision_metrics(
+    totals: np.ndarray, focus: int | None, is_tested: np.ndarray | None = None
 ) -> dict[str, np.ndarray]:
-    """Return the metrics of each confusion matrix. Means are over the classes that are tested."""
-    hits, actual, called = confusion.diagonal(0, 1, 2), confusion.sum(2), confusion.sum(1)
+    """Return the metrics of `class_totals`. Means are over the classes that are tested."""
+    hits, actual, called = totals
     total = actual.sum(axis=1, keepdims=True)
     is_tested = actual.any(axis=0) if is_tested is None else is_tested
     rates = binary_rates(hits, called - hits, actual - hits, total - actual - called + hits)
@@ -124,7 +124,7 @@ def confusion_metrics(
         for name in ("sensitivity", "fnr", "mcc"):
             rates[name][:, ~is_tested] = np.nan
         metrics |= {name: defined_mean(values.T) for name, values in rates.items()}
-    if (n_classes := confusion.shape[1]) > 2:
+    if (n_classes := hits.shape[1]) > 2:
         metrics["pooled_accuracy"] = 1 - 2 * (1 - metrics["accuracy"]) / n_classes
     return metrics
 
@@ -143,15 +143,25 @@ def binary_rates(tp: Any, fp: Any, fn: Any, tn: Any) -> dict[str, Any]:
     }
 
 
-def auc(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return scikit-learn's AUC for each row of weights, at a cost that resampling can bear."""
-    distinct, rank = np.unique(scores, return_inverse=True)
+def auc(
+    is_positive: np.ndarray,
+    scores: np.ndarray,
+    weights: np.ndarray,
+    strata: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return scikit-learn's AUC for each row of weights, over the pairs within each stratum."""
+    strata = np.zeros(len(scores), int) if strata is None else pd.factorize(strata)[0]
+    distinct, rank = np.unique(np.column_stack([strata, scores]), axis=0, return_inverse=True)
+    stratum, n_strata = distinct[:, 0].astype(int), strata.max() + 1
     positives, negatives = (
-        _totals(weights * is_member, rank, len(distinct))
+        weighted_counts(weights * is_member, rank.ravel(), len(distinct))
         for is_member in (is_positive, ~is_positive)
     )
-    pairs_in_order = positives * (np.cumsum(negatives, axis=1) - negatives / 2)
-    return ratio(pairs_in_order.sum(axis=1), positives.sum(axis=1) * negatives.sum(axis=1))
+    rivals = weighted_counts(negatives, stratum, n_strata)
+    in_earlier_strata = (np.cumsum(rivals, axis=1) - rivals)[:, stratum]
+    beaten = np.cumsum(negatives, axis=1) - negatives / 2 - in_earlier_strata
+    n_pairs = (positives * rivals[:, stratum]).sum(axis=1)
+    return np.clip(ratio((positives * beaten).sum(axis=1), n_pairs), 0, 1)
 
 
 def balanced_accuracy(labels: Any, predicted: Any) -> float:
@@ -172,7 +182,7 @@ def defined_mean(values: Any) -> Any:
     return ratio(np.nansum(values, axis=0), np.count_nonzero(~np.isnan(values), axis=0))
 
 
-def _totals(weights: np.ndarray, bins: np.ndarray, n_bins: int) -> np.ndarray:
+def weighted_counts(weights: np.ndarray, bins: np.ndarray, n_bins: int) -> np.ndarray:
     """Do `numpy.bincount` for each row of weights."""
     members = csr_array((np.ones(len(bins)), (np.arange(len(bins)), bins)), (len(bins), n_bins))
     return weights @ members

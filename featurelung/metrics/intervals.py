@@ -5,6 +5,9 @@ Bayesian bootstrap: exponential weights) also holds one unseen patient, who is p
 they lower the metric the most and once where they raise it the most. The interval runs from a
 low quantile of the former to a high quantile of the latter. For a share of patients this is
 Clopper and Pearson's exact interval.
+
+Where the model is refitted in each split, the splits share training patients, and the figure varies
+more than its test patients show. Nadeau and Bengio's correction (2003) says by how much.
 """
 
 from __future__ import annotations
@@ -38,15 +41,21 @@ class Resampled:
     most: pd.DataFrame
 
     @classmethod
-    def of(cls, scorer: Scorer, patients: Any, n_resamples: int, seed: int) -> Resampled:
-        """Resample the patients of some rows. One seed gives the same patients the same weights."""
+    def of(
+        cls, scorer: Scorer, patients: Any, n_resamples: int, seed: int, inflation: float = 1
+    ) -> Resampled:
+        """Resample the patients of some rows. One seed gives the same patients the same weights.
+
+        `inflation` multiplies the weights' variance, and so that of every metric.
+        """
         owner, ids = pd.factorize(np.asarray(patients), sort=True)
         value = _extremes(scorer(np.ones((1, len(owner))), np.zeros(1)))[0].iloc[0]
         rng, size = np.random.default_rng(seed), max(1, _MOST_WEIGHTS_AT_ONCE // len(owner))
         blocks = [(pd.DataFrame(columns=value.index, dtype=float),) * 2]
         for start in range(0, n_resamples, size):
-            weights = rng.exponential(size=(min(size, n_resamples - start), len(ids) + 1))
-            blocks.append(_extremes(scorer(weights[:, owner], weights[:, -1])))
+            count = min(size, n_resamples - start)
+            weights = rng.gamma(1 / inflation, inflation, size=(count, len(ids)))
+            blocks.append(_extremes(scorer(weights[:, owner], rng.exponential(size=count))))
         least, most = (pd.concat(side, ignore_index=True) for side in zip(*blocks, strict=True))
         return cls(value, least, most)
 
@@ -59,6 +68,23 @@ class Resampled:
         high = np.maximum(self.most.quantile(1 - _TAIL, interpolation="higher"), self.value)
         table = pd.DataFrame({"value": self.value, "low": low, "high": high})
         return table.rename_axis("metric").reset_index()
+
+    def p_values(self) -> pd.Series:
+        """Return for each metric the two-sided level at which its interval would just reach 0."""
+        n_resamples = len(self.least)
+        beyond = np.minimum((self.least <= 0).sum(), (self.most >= 0).sum())
+        levels = ((beyond + 1) / (n_resamples + 1) * 0.025 / _TAIL * 2).clip(upper=1)
+        return levels.where(self.value.notna() & self.least.notna().any())
+
+
+def refitting_inflation(n_tests: np.ndarray, n_trained: float) -> float:
+    """Return Nadeau and Bengio's variance as a multiple of the bootstrap's.
+
+    `n_tests` is how many splits test each patient, and `n_trained` how many patients a split trains
+    on. In units of one patient's variance, theirs is 1 / all tests + 1 / training patients.
+    """
+    bootstrap = np.sum(n_tests**2) / np.sum(n_tests) ** 2
+    return max(1.0, float((1 / np.sum(n_tests) + 1 / n_trained) / bootstrap))
 
 
 def unseen_rows(patients: np.ndarray, successes: np.ndarray | None = None) -> float:

@@ -6,17 +6,18 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-# Words that mark the negative class, the surest first.
-_NEGATIVE_WORDS = (
-    "normal|healthy|clear(?! cell)|controls?|neg|negative|none|absent|false|not?|0",
-    r"benign|non\w*",
+# Labels that state the absence of disease outright. "benign" does so only beside no such label.
+_HEALTHY = (
+    {"normal", "healthy", "clear", "control", "negative", "no finding", "no", "false", "0"},
+    {"benign"},
 )
 
 
-def stated_positive(classes: Sequence[Any], positive: Any = None) -> int | None:
-    """Return the position of `positive`, or of the class whose rival is named as the healthy one.
+def known_positive(classes: Sequence[Any], positive: Any = None) -> int | None:
+    """Return the position of `positive`, or of the rival of a class that calls itself healthy.
 
-    `None` means that neither the caller nor the labels say.
+    Only a whole label counts, or what is left of it without the words that both have: "non-normal"
+    and "clear cell" are not healthy. `None` means that neither the caller nor the labels say.
     """
     if positive is not None:
         if positive not in classes:
@@ -24,20 +25,24 @@ def stated_positive(classes: Sequence[Any], positive: Any = None) -> int | None:
         return list(classes).index(positive)
     if len(classes) > 2:
         return None
-    phrases = [_in_words(label) for label in classes]
-    for words in _NEGATIVE_WORDS:
-        is_negative = [bool(re.search(rf"\b({words})\b", phrase)) for phrase in phrases]
-        if sum(is_negative) == 1:
-            return 1 - is_negative.index(True)
+    whole = [_words(label) for label in classes]
+    shared = set.intersection(*map(set, whole)) if len(whole) == 2 else set()
+    own = [[word for word in words if word not in shared] for words in whole]
+    for names in _HEALTHY:
+        for phrases in (whole, own):
+            is_healthy = [" ".join(words) in names for words in phrases]
+            if sum(is_healthy) == 1:
+                return 1 - is_healthy.index(True)
     return None
 
 
 def reported_positive(classes: Sequence[Any], positive: Any = None) -> int | None:
     """Return the position of the class that sensitivity is about; `None` where it is a mean."""
-    stated = stated_positive(classes, positive)
-    return len(classes) - 1 if stated is None and len(classes) <= 2 else stated
+    known = known_positive(classes, positive)
+    return len(classes) - 1 if known is None and len(classes) <= 2 else known
 
 
-def _in_words(label: Any) -> str:
-    """Spell "CT_NonCOVID" as "ct non covid", so that a word counts wherever it stands."""
-    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", str(label).removesuffix(".0")).lower()
+def _words(label: Any) -> list[str]:
+    """Split "CT_NoFinding" into "ct", "no" and "finding"."""
+    text = str(label).removesuffix(".0")
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", text).lower().split()

@@ -12,13 +12,8 @@ from sklearn.model_selection import BaseCrossValidator, GroupKFold, StratifiedGr
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from featurelung._estimator import PublicName
-from featurelung.image.record import class_counts
-from featurelung.model_selection.holdout import (
-    Split,
-    TooFewPatientsError,
-    required_patients,
-    strata,
-)
+from featurelung.model_selection.holdout import Split, TooFewPatientsError
+from featurelung.model_selection.patients import class_counts, required_patients, strata
 
 _DEFAULT_FOLDS = 5
 
@@ -35,7 +30,7 @@ class PatientFolds(PublicName, BaseCrossValidator):
         A number asks for stratified folds, but for no more than the rarest class has patients.
         A splitter that takes groups, such as `GroupKFold`, gets the patients. Any other, such as
         `ShuffleSplit`, is given one row for each patient, with their commonest label; if its
-        `random_state` is `None`, it is seeded with 0.
+        `random_state` is `None`, it is seeded with 0. One that needs more patients is refused.
     stratify : bool
         Whether to treat whole numbers and text in y as classes.
 
@@ -89,8 +84,10 @@ class PatientFolds(PublicName, BaseCrossValidator):
             return splitter.split(owner[:, None], classes, patients)
         try:
             chosen = list(splitter.split(counts, counts.argmax(axis=1)))
-        except ValueError:  # It was meant for many rows, and there are few patients.
-            return _even_folds(_DEFAULT_FOLDS, classes, owner, counts)
+        except ValueError as error:
+            raise TooFewPatientsError(
+                f"{self.cv!r} cannot split {len(counts)} patients: {error} Ask for fewer folds."
+            ) from error
         return [
             (np.flatnonzero(np.isin(owner, train)), np.flatnonzero(np.isin(owner, test)))
             for train, test in chosen

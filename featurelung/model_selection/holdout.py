@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator
-from sklearn.utils.multiclass import type_of_target
 
 from featurelung._estimator import PublicName, draw_seed
-from featurelung.image.record import class_counts, patients_of
+from featurelung.model_selection.patients import class_counts, required_patients, strata
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -131,24 +130,3 @@ class PatientHoldout(PublicName, BaseCrossValidator):
             cut = 2 + self._distance(np.cumsum(counts[queue], axis=0)[1:-1], counts).argmin()
             candidate[queue[:cut]] = True
         return candidates
-
-
-def strata(y: Any, n_rows: int, stratify: bool) -> np.ndarray:
-    """Return the classes that a split should balance: y's, or else one for all rows."""
-    has_classes = stratify and y is not None and type_of_target(y) != "continuous"
-    return np.asarray(y) if has_classes else np.zeros(n_rows)
-
-
-def required_patients(X: Any, groups: Any = None) -> np.ndarray:
-    """Return a patient id for each row, or say how to get them."""
-    patients = patients_of(X, groups)
-    if patients is None:
-        raise ValueError(
-            "Every image needs a patient id. Add a patient column to the manifest or pass groups=; "
-            "without ids, groups=group_similar(images) is a rough stand-in."
-        )
-    if X is not None and len(patients) != (n_rows := X.shape[0] if hasattr(X, "shape") else len(X)):
-        raise ValueError(f"groups has {len(patients)} values for {n_rows} rows.")
-    if any(patient is None or patient != patient for patient in patients.tolist()):
-        raise ValueError("Some patient ids are missing. Fill them in, or leave those images out.")
-    return patients

@@ -18,8 +18,8 @@ from featurelung._estimator import (
     real,
     require,
 )
-from featurelung.model_selection.hashes import hashed_ids
 from featurelung.model_selection.holdout import PatientHoldout, TooFewPatientsError
+from featurelung.model_selection.patients import hashed_ids
 from featurelung.networks.schedule import Schedule
 
 

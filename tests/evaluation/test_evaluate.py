@@ -21,6 +21,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 
 import featurelung as fl
+from featurelung.selection.base import Rows
 
 QUICK = {"n_splits": 3, "n_resamples": 50}
 
@@ -65,12 +66,8 @@ def result(cohort):
 
 @pytest.fixture
 def groups_seen(monkeypatch):
-    seen, original = [], fl.GeneticSelector._folds
-    monkeypatch.setattr(
-        fl.GeneticSelector,
-        "_folds",
-        lambda self, X, y, groups: seen.append(groups) or original(self, X, y, groups),
-    )
+    seen, original = [], Rows.of
+    monkeypatch.setattr(Rows, "of", lambda X, groups: seen.append(groups) or original(X, groups))
     return seen
 
 

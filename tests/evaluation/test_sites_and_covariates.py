@@ -111,7 +111,10 @@ def test_covariates_refuse_what_they_cannot_read():
         with pytest.raises(fl.ImageError, match=message):
             rows(cells, cells)
     with pytest.warns(UserWarning, match="not seen in fit"):
-        assert rows(["F", "M"], ["m"]) == [[0, 0]]
+        assert rows(["F", "M"], ["X"]) == [[0, 0]]
+    for fitted, given in ((["F", "M"], ["m"]), (["North", "north"], ["North"])):
+        with pytest.raises(ValueError, match="also spelled"):
+            rows(fitted, given)
 
 
 def test_each_site_is_tested_by_a_model_of_the_others(study, scans):

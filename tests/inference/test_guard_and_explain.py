@@ -15,7 +15,6 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import featurelung as fl
 from featurelung.inference.explanation import _shapley_values
-from featurelung.inference.guard import withheld
 from featurelung.inference.tree_shapley import has_exact_values, tree_shapley_values
 
 
@@ -93,7 +92,7 @@ def test_an_unfamiliar_input_gets_no_label(model, data):
     assert answers[["label", "probability_lesion"]][2:].isna().all(axis=None)
     scans = ["one of three"] * 3 + ["both"] * 2
     assert pooler.pool(answers, scans)["status"].tolist() == ["unfamiliar"] * 2
-    pooled = withheld(pooler.pool(pooler.answer(images, withhold=False), scans))
+    pooled = pooler.withheld(pooler.pool(pooler.answer(images, withhold=False), scans))
     assert pooled["status"].tolist() == ["ok", "unfamiliar"]
     assert pooled["n_pooled"].iloc[0] == 3
 

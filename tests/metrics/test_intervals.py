@@ -7,17 +7,20 @@ from honesty import coverage
 from scipy import stats
 from sklearn import metrics
 
-from featurelung.evaluation.audit.chance import beats_chance
-from featurelung.evaluation.outcomes import Classes, Numbers
-from featurelung.evaluation.predictions import resample
+from featurelung.evaluation.audit.context import beats_chance
+from featurelung.metrics.intervals import Resampled
+from featurelung.outcomes import Classes, Numbers, Stated
+from featurelung.outcomes.base import ranking_of
 
 
 def scores(truth, predicted, outcome=None, n_resamples=1000):
     table = pd.DataFrame({"label": truth, "predicted": predicted, "patient": range(len(truth))})
-    outcome = outcome or Classes.of(truth)
-    for label, column in zip(getattr(outcome, "labels", []), outcome.columns, strict=True):
-        table[column] = table["predicted"] == label
-    return resample(table, outcome, n_resamples, 0).table().set_index("metric")
+    outcome = outcome or Classes.of_study(np.array(truth), Stated())
+    for label in getattr(outcome, "labels", []):
+        table[f"score_{label}"] = table["predicted"] == label
+    table = table.assign(split=0, is_probability=False)
+    scorer = outcome.scorer(table, *ranking_of(outcome, table))
+    return Resampled.of(scorer, table["patient"], n_resamples, 0).table().set_index("metric")
 
 
 @pytest.mark.parametrize(("found", "ill"), [(6, 6), (0, 4), (21, 30)])
@@ -61,7 +64,9 @@ def test_agreement_equals_scipy_and_scikit_learn():
     predicted = truth + rng.normal(size=200)
     grades = np.rint(predicted).clip(1, 5)
     kappa = metrics.cohen_kappa_score(truth, grades, weights="quadratic")
-    assert scores(truth, predicted, Numbers.of(truth))["value"].to_dict() == pytest.approx(
+    assert scores(truth, predicted, Numbers.of_study(truth, Stated()))[
+        "value"
+    ].to_dict() == pytest.approx(
         {
             "mae": metrics.mean_absolute_error(truth, predicted),
             "rmse": metrics.root_mean_squared_error(truth, predicted),

@@ -7,7 +7,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import featurelung as fl
-from featurelung.evaluation.audit.summary import thumbnail
+from featurelung.evaluation.audit.images import thumbnail
 
 
 @pytest.mark.parametrize("n_patients", [5, 12, 40, 300])

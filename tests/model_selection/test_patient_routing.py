@@ -26,7 +26,7 @@ from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import StandardScaler
 
 import featurelung as fl
-from featurelung.model_selection.hashes import hashed_ids, known_ids
+from featurelung.model_selection.patients import hashed_ids, known_ids
 from featurelung.model_selection.routing import fit_by_patient
 
 N_SLICES = 4

@@ -11,11 +11,12 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
-from featurelung.evaluation.audit.chance import against_chance, beats_chance
-from featurelung.evaluation.audit.summary import ImageSummary, MaskSummary
-from featurelung.evaluation.cohort import Cohort
-from featurelung.evaluation.finding import Finding
-from featurelung.evaluation.outcomes import Outcome
+from featurelung.evaluation.audit.context import Context, Finding, against_chance, beats_chance
+from featurelung.evaluation.audit.images import mask_summaries, summarise_image
+from featurelung.evaluation.study import Study
+from featurelung.image.arrays import bounding_box
+from featurelung.image.loaded import LoadedImage
+from featurelung.io.errors import ImageError
 from featurelung.metrics.classification import balanced_accuracy
 from featurelung.model_selection.folds import PatientFolds
 from featurelung.model_selection.holdout import Split, TooFewPatientsError
@@ -24,44 +25,46 @@ _TREE = DecisionTreeClassifier(max_depth=4, class_weight="balanced", random_stat
 _NOTABLE_LEAD = 0.02
 
 
-def size_findings(
-    cohort: Cohort, outcome: Outcome, summaries: Sequence[ImageSummary]
-) -> Iterator[Finding]:
-    """Try to tell the class from the height and width."""
-    if summaries:
-        sizes = [summary.shape for summary in summaries]
-        yield from _in_folds("image size", "Image size alone", _TREE, sizes, cohort, outcome)
+def check_image_size(context: Context) -> Iterator[Finding]:
+    """Try to tell the class from the image's shape, or for a crop from its margin."""
+    if not context.cohort.images or context.study.is_outside:
+        return
+    sizes = np.array([summary.shape for summary in context.of_each_image(summarise_image)])
+    subject = "Image size alone"
+    if np.ptp(sizes, axis=0).any():
+        margins = sizes - np.array(context.of_each_image(_drawn_extent))
+        # A crop's size is its region's, which "volume alone" stands for.
+        if margins.var(axis=0).sum() < sizes.var(axis=0).sum():
+            sizes, subject = margins, "The margin of the crops around their regions"
+    yield from _in_folds("image size", subject, _TREE, sizes, context.study)
 
 
-def site_findings(cohort: Cohort, outcome: Outcome) -> Iterator[Finding]:
+def check_site(context: Context) -> Iterator[Finding]:
     """Try to tell the class from the `site` column."""
-    if "site" in cohort.frame and cohort.frame["site"].nunique() > 1:
+    cohort = context.cohort
+    if cohort.has_column("site") and len(set(cohort.column("site"))) > 1:
         sites = pd.get_dummies(cohort.column("site"))
-        yield from _in_folds("site alone", "The site alone", _TREE, sites, cohort, outcome)
+        yield from _in_folds("site alone", "The site alone", _TREE, sites, context.study)
 
 
-def outside_findings(
-    cohort: Cohort, outcome: Outcome, masks: Sequence[MaskSummary | None]
-) -> Iterator[Finding]:
+def check_outside_the_lungs(context: Context) -> Iterator[Finding]:
     """Try to tell the class from what the lung masks leave out."""
-    if all(masks):
+    masks = mask_summaries(context)
+    if masks and all(masks):
         rows = [mask.outside for mask in masks if mask]
         subject = "A classifier of the pixels outside the lungs"
-        yield from _in_folds("outside the lungs", subject, _MarkFinder(), rows, cohort, outcome)
+        yield from _in_folds("outside the lungs", subject, _MarkFinder(), rows, context.study)
 
 
-def thumbnail_findings(
-    cohort: Cohort,
-    outcome: Outcome,
-    summaries: Sequence[ImageSummary],
-    splits: Sequence[Split],
-    predictions: pd.DataFrame,
-) -> Iterator[Finding]:
+def check_thumbnails(context: Context) -> Iterator[Finding]:
     """Let the nearest thumbnail compete with a pipeline on the same splits."""
-    thumbnails = [summary.thumbnail for summary in summaries]
-    held_out = _held_out(KNeighborsClassifier(1), thumbnails, cohort, outcome, splits)
+    study, table = context.study, context.trial.table()
+    if not context.cohort.images or study.is_outside:
+        return
+    thumbnails = [summary.thumbnail for summary in context.of_each_image(summarise_image)]
+    held_out = _held_out(KNeighborsClassifier(1), thumbnails, study, study.splits)
     value = balanced_accuracy(*held_out[:2])
-    rival = balanced_accuracy(*(outcome.strata(predictions[c]) for c in ("label", "predicted")))
+    rival = balanced_accuracy(study.strata[table["row"]], study.outcome.called_strata(table))
     wins = value > rival + _NOTABLE_LEAD and beats_chance(*held_out)
     sentence = (
         f"The nearest 8x8 thumbnail scores {value:.2f} balanced accuracy,"
@@ -70,31 +73,39 @@ def thumbnail_findings(
     yield Finding("thumbnail", sentence, wins, value)
 
 
-def _in_folds(
-    check: str, subject: str, classifier: Any, X: Any, cohort: Cohort, outcome: Outcome
-) -> Iterator[Finding]:
-    """Test every patient once, which finds a shortcut sooner than a few holdouts do."""
-    rows = np.flatnonzero(~cohort.is_test)
+def _drawn_extent(image: LoadedImage) -> list[int]:
+    """Return the sides of the box around the drawn regions, other than the lung."""
     try:
-        folds = list(
-            PatientFolds().split(rows, outcome.strata(cohort.labels[rows]), cohort.patients[rows])
-        )
+        masks = [mask for name, mask in image.annotations.items() if name != "lung"]
+    except ImageError:  # A mask that the model does not use must not stop the study.
+        masks = []
+    box = bounding_box(np.logical_or.reduce(masks)) if masks else ()
+    return [0, 0, 0, *(span.stop - span.start for span in box)][-3:]
+
+
+def _in_folds(check: str, subject: str, classifier: Any, X: Any, study: Study) -> Iterator[Finding]:
+    """Test every patient once, which finds a shortcut sooner than a few holdouts do."""
+    if study.is_outside:
+        return
+    rows = np.flatnonzero(~study.cohort.is_test)
+    try:
+        folds = list(PatientFolds().split(rows, study.strata[rows], study.cohort.patients[rows]))
     except TooFewPatientsError:
         return
     splits = [(rows[train], rows[test]) for train, test in folds]
-    yield against_chance(check, subject, *_held_out(classifier, X, cohort, outcome, splits))
+    yield against_chance(check, subject, *_held_out(classifier, X, study, splits))
 
 
 def _held_out(
-    classifier: Any, rows: Any, cohort: Cohort, outcome: Outcome, splits: Sequence[Split]
+    classifier: Any, rows: Any, study: Study, splits: Sequence[Split]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the test rows' classes, predictions and patients."""
-    X, y = np.array(rows, dtype=float), outcome.strata(cohort.labels)
+    X, y = np.array(rows, dtype=float), study.strata
     predicted = [
         clone(classifier).fit(X[train], y[train]).predict(X[test]) for train, test in splits
     ]
     tested = np.concatenate([test for _, test in splits])
-    return y[tested], np.concatenate(predicted), cohort.patients[tested]
+    return y[tested], np.concatenate(predicted), study.cohort.patients[tested]
 
 
 class _MarkFinder(BaseEstimator):

@@ -6,24 +6,27 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from featurelung.evaluation.report import summaries
-from featurelung.evaluation.report.figures import figures_of, shared_roc
 from featurelung.evaluation.report.methods import methods_paragraph
-from featurelung.evaluation.tables import ResultTables
+from featurelung.evaluation.report.plots import figures_of, shared_figures
 from featurelung.io.atomic import written_whole
 from featurelung.io.tables import write_table
 
+if TYPE_CHECKING:
+    from featurelung.evaluation.result import Evaluation
+
 _TABLES = (
-    *("predictions", "pooled_predictions", "metrics", "subgroups", "baselines"),
-    *("splits", "findings", "selection", "importances"),
+    *("predictions", "pooled_predictions", "metrics", "subgroups", "within_sites", "baselines"),
+    *("comparisons", "splits", "left_out", "findings", "selection", "importances"),
 )
 _Writer = Callable[[Path], object]
 
 
-def write_files(result: ResultTables, folder: Path) -> list[Path]:
+def write_files(result: Evaluation, folder: Path) -> list[Path]:
     """Write each file whole, and return their paths."""
     paths = []
     for name, write in _files(result):
@@ -34,26 +37,28 @@ def write_files(result: ResultTables, folder: Path) -> list[Path]:
     return paths
 
 
-def _files(result: ResultTables) -> Iterator[tuple[str, _Writer]]:
+def _files(result: Evaluation) -> Iterator[tuple[str, _Writer]]:
     for name in _TABLES:
         yield f"tables/{name}.csv", partial(write_table, getattr(result, name))
     yield "tables/scores.tex", _as_latex(summaries.side_by_side(result))
     yield "tables/methods.txt", _as_text(methods_paragraph(result))
-    figures = {"roc": roc} if (roc := shared_roc(result)) else {}
+    figures = shared_figures(result)
     for number, model in enumerate(result.models, 1):
         # The number keeps two names apart that are spelt alike in a file name.
         stem = re.sub(r"\W+", "_", f"{number} {model}".lower())[:60].strip("_")
         for summarise in (summaries.all_metrics, summaries.by_class, summaries.by_subgroup):
             if not (table := summarise(result, model)).empty:
                 yield f"tables/{stem}_{summarise.__name__}.tex", _as_latex(table)
-        figures |= {f"{stem}_{name}": figure for name, figure in figures_of(result, model)}
+        figures |= {f"{stem}_{name}": figure for name, figure in figures_of(result, model).items()}
     for name, figure in figures.items():
         for kind in ("png", "pdf"):
             yield f"figures/{name}.{kind}", partial(figure.savefig, format=kind, dpi=300)
 
 
 def _as_latex(table: pd.DataFrame) -> _Writer:
-    return _as_text(table.reset_index().astype(str).to_latex(index=False, escape=True))
+    text = table.reset_index().astype(str).to_latex(index=False, escape=True)
+    # At the start of a row, LaTeX would read [ or * as an option of the line break before it.
+    return _as_text(re.sub(r"(?m)^(?=[\[*])", "{}", text))
 
 
 def _as_text(text: str) -> _Writer:

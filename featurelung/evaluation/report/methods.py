@@ -5,44 +5,41 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator
 from numbers import Number
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from featurelung.evaluation.outcomes import Classes
-from featurelung.evaluation.tables import ResultTables, versions
-from featurelung.inference.inspection import search_in, steps_of
+from featurelung.inference.resolver import resolve
+
+if TYPE_CHECKING:
+    from featurelung.evaluation.result import Evaluation
 
 # These change no result, or name places on the author's machine.
 _LEFT_UNSAID = ("n_jobs", "memory", "verbose", "checkpoint", "weights", "feature_names_out")
 
 
-def describe_data(result: ResultTables) -> str:
+def describe_data(result: Evaluation) -> str:
     """Say how many rows, patients and labels there are."""
     cohort = result.cohort
-    if isinstance(result.outcome, Classes):
-        counts = pd.Series(cohort.labels).value_counts().sort_index()
-        labels = ", ".join(f"{count} {label}" for label, count in counts.items())
-    else:
-        labels = f"values from {cohort.labels.min():g} to {cohort.labels.max():g}"
+    labels = result.outcome.describe(cohort.labels)
     patients = f"{len(set(cohort.patients))} {result.unit('patient')}s"
     return f"{len(cohort)} {result.unit('image')}s of {patients} ({labels})"
 
 
-def methods_paragraph(result: ResultTables) -> str:
+def methods_paragraph(result: Evaluation) -> str:
     """Return the text, for a paper's authors to check and adapt."""
     return " ".join(_sentences(result))
 
 
-def _sentences(result: ResultTables) -> Iterator[str]:
-    used, patients = versions(), f"{result.unit('patient')}s"
+def _sentences(result: Evaluation) -> Iterator[str]:
+    used, patients = result.versions, f"{result.unit('patient')}s"
     yield (
         f"We analysed {describe_data(result)} with featurelung {used['featurelung']} and"
         f" scikit-learn {used['scikit-learn']}."
     )
     for name, model in result.models.items():
-        yield f'The model "{name}" consisted of {", ".join(map(_step_name, steps_of(model)))}.'
-        if (search := search_in(model)) is not None:
+        yield f'The model "{name}" consisted of {", ".join(map(_step_name, resolve(model).steps))}.'
+        if (search := resolve(model).search) is not None:
             yield (
                 f"Its {' and '.join(search.best_params_)} were chosen from"
                 f" {len(search.cv_results_['params'])} candidates on {search.n_splits_} inner"
@@ -75,7 +72,7 @@ def _sentences(result: ResultTables) -> Iterator[str]:
 def _step_name(step: Any) -> str:
     members = [member for _, member in getattr(step, "transformer_list", [])]
     members += [step.extractor] if hasattr(step, "extractor") else []
-    inner = ", ".join(_step_name(part) for m in members if m != "drop" for part in steps_of(m))
+    inner = ", ".join(_step_name(part) for m in members if m != "drop" for part in resolve(m).steps)
     details = inner or ", ".join(_settings(step))
     return f"{type(step).__name__} ({details})" if details else type(step).__name__
 

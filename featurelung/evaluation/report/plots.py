@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.calibration import calibration_curve
-from sklearn.metrics import auc, confusion_matrix, roc_curve
 
 from featurelung._docstrings import documented_like
-from featurelung.evaluation.outcomes import Classes
 from featurelung.evaluation.report.overlay import overlay
-from featurelung.evaluation.tables import ResultTables
 from featurelung.image.arrays import bounding_box, grow_box
 from featurelung.image.record import LungImage
 from featurelung.inference.explanation import Explanation
-from featurelung.inference.inspection import steps_of
+from featurelung.inference.resolver import resolve
+from featurelung.outcomes.base import as_text
 from featurelung.selection.genetic import GeneticSelector
 
+if TYPE_CHECKING:
+    from featurelung.evaluation.result import Evaluation
+
+# The plots in which several models can share one pair of axes.
+_SHARED = ("roc", "calibration", "decision_curve")
 _N_IMPORTANCES = 12
 
 
-def plot_confusion(
-    result: ResultTables, *, model: str | None = None, ax: Axes | None = None
-) -> Axes:
+def plot_confusion(result: Evaluation, *, model: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the counts of true against predicted classes behind the verdict.
 
     Parameters
@@ -53,29 +52,14 @@ def plot_confusion(
     >>> result = fl.evaluate(model, data, cv=2, audit=False)
     >>> fl.plot_confusion(result).figure.savefig("confusion.png")
     """
-    ax, table, labels = _axes(ax), _predictions(result, model), _classes(result).labels
-    counts = confusion_matrix(table["label"], table["predicted"], labels=labels)
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    for (row, column), count in np.ndenumerate(counts):
-        ax.text(
-            column,
-            row,
-            str(count),
-            ha="center",
-            va="center",
-            color="white" if shares[row, column] > 0.5 else "black",
-        )
-    names = [_as_text(textwrap.fill(str(label), 14)) for label in labels]
-    ax.set_xticks(range(len(names)), names)
-    ax.set_yticks(range(len(names)), names)
-    ax.set(xlabel="Predicted", ylabel="True", title=f"Predictions by {result.unit()}")
-    return ax
+    return _draw("confusion", result, model, ax)
 
 
 @documented_like(plot_confusion)
-def plot_roc(result: ResultTables, *, model: str | None = None, ax: Axes | None = None) -> Axes:
+def plot_roc(result: Evaluation, *, model: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the ROC curve of the positive class, or of each class against the rest.
+
+    Each split has a curve of its own, and this is their mean.
 
     Returns
     -------
@@ -90,19 +74,14 @@ def plot_roc(result: ResultTables, *, model: str | None = None, ax: Axes | None 
     >>> result = fl.evaluate(model, data, cv=2, audit=False)
     >>> fl.plot_roc(result).figure.savefig("roc.png")
     """
-    ax = _unit_square(ax, "1 - specificity", "Sensitivity", f"ROC by {result.unit()}")
-    for name, is_member, scores in _against_the_rest(result, _predictions(result, model)):
-        name = f"{_as_text(result.name_of(model))}: {name}"
-        false_rate, true_rate, _ = roc_curve(is_member, scores)
-        ax.plot(false_rate, true_rate, label=f" {name} (AUC {auc(false_rate, true_rate):.2f})")
-    return _with_legend(ax)
+    return _draw("roc", result, model, ax)
 
 
 @documented_like(plot_confusion)
 def plot_calibration(
-    result: ResultTables, *, model: str | None = None, ax: Axes | None = None
+    result: Evaluation, *, model: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw how often a class is true against the probability given to it, by image.
+    """Draw how often a class is true against the probability given to it, with 95% intervals.
 
     Returns
     -------
@@ -117,26 +96,33 @@ def plot_calibration(
     >>> result = fl.evaluate(model, data, cv=2, audit=False)
     >>> fl.plot_calibration(result).figure.savefig("calibration.png")
     """
-    table = result.headline_predictions(model)
-    if not table["is_probability"].all():
-        raise ValueError(
-            "The classifier gives no probabilities, so there is no calibration to draw."
-        )
-    ax = _unit_square(
-        ax, "Predicted probability", "Observed share", f"Calibration by {result.unit('image')}"
-    )
-    for name, is_member, scores in _against_the_rest(result, table):
-        observed, predicted = calibration_curve(
-            is_member, scores.clip(0, 1), n_bins=5 if len(table) < 500 else 10, strategy="uniform"
-        )
-        ax.plot(predicted, observed, marker="o", label=f" {name}")
-    return _with_legend(ax)
+    return _draw("calibration", result, model, ax)
 
 
 @documented_like(plot_confusion)
-def plot_agreement(
-    result: ResultTables, *, model: str | None = None, ax: Axes | None = None
+def plot_decision_curve(
+    result: Evaluation, *, model: str | None = None, ax: Axes | None = None
 ) -> Axes:
+    """Draw the net benefit of acting on the risks, beside treating everyone and no one.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> from sklearn.pipeline import make_pipeline
+    >>> data = fl.make_phantoms(8, 1, size=64, random_state=0)
+    >>> model = make_pipeline(fl.IntensityFeatures(None), fl.LogitBoostClassifier())
+    >>> result = fl.evaluate(model, data, cv=2, audit=False)
+    >>> fl.plot_decision_curve(result).figure.savefig("benefit.png")
+    """
+    return _draw("decision_curve", result, model, ax)
+
+
+@documented_like(plot_confusion)
+def plot_agreement(result: Evaluation, *, model: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw a regressor's predictions against the true values.
 
     Returns
@@ -154,16 +140,7 @@ def plot_agreement(
     >>> result = fl.evaluate(Ridge(), table, cv=2, audit=False)
     >>> fl.plot_agreement(result).figure.savefig("agreement.png")
     """
-    if isinstance(result.outcome, Classes):
-        raise ValueError(
-            "This plot needs numbers. For a classifier, plot_confusion draws the result."
-        )
-    ax, table = _axes(ax), _predictions(result, model)
-    middle = table["label"].median()
-    ax.axline((middle, middle), slope=1, color="0.7", linestyle=":")
-    ax.scatter(table["label"], table["predicted"], s=14, alpha=0.5, linewidths=0)
-    ax.set(xlabel="True", ylabel="Predicted", title=f"Predictions by {result.unit()}")
-    return ax
+    return _draw("agreement", result, model, ax)
 
 
 @documented_like(plot_confusion)
@@ -187,10 +164,10 @@ def plot_selection(fitted: Any, *, model: str | None = None, ax: Axes | None = N
     >>> selector = fl.GeneticSelector(n_generations=3, random_state=0).fit(X, X[:, 0] > 0)
     >>> fl.plot_selection(selector).figure.savefig("selection.png")
     """
-    if isinstance(fitted, ResultTables):
+    if hasattr(fitted, "headline_metrics"):
         fitted = fitted.models[fitted.name_of(model)]
-    selector = next((step for step in steps_of(fitted) if isinstance(step, GeneticSelector)), None)
-    if not hasattr(selector, "history_") or selector is None:
+    selector = _fitted_selector(fitted)
+    if selector is None:
         raise ValueError("There is no fitted GeneticSelector to draw.")
     ax, history = _axes(ax), pd.DataFrame(selector.history_)
     ax.plot(history["best_fitness"], label="best")
@@ -204,7 +181,7 @@ def plot_selection(fitted: Any, *, model: str | None = None, ax: Axes | None = N
 
 @documented_like(plot_confusion)
 def plot_importances(
-    result: ResultTables, *, model: str | None = None, ax: Axes | None = None
+    result: Evaluation, *, model: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Draw the features whose shuffling costs the true class the most.
 
@@ -227,13 +204,8 @@ def plot_importances(
             "There are no importances: they need a pipeline with features, and audit=True."
         )
     ax = _axes(ax)
-    ax.barh([_as_text(name) for name in table["feature"]], table["importance"])
-    change = (
-        "Fall in the true class's score"
-        if isinstance(result.outcome, Classes)
-        else "Rise in the error"
-    )
-    ax.set(xlabel=f"{change} when shuffled", title="Feature importances")
+    ax.barh([as_text(name) for name in table["feature"]], table["importance"])
+    ax.set(xlabel=f"{result.outcome.merit_words} when shuffled", title="Feature importances")
     return ax
 
 
@@ -258,7 +230,7 @@ def plot_masks(image: LungImage, *, ax: Axes | None = None) -> Axes:
     """
     ax = _axes(ax)
     ax.imshow(overlay(image.load()))
-    ax.set_title(_as_text(image.name))
+    ax.set_title(as_text(image.name))
     ax.set_axis_off()
     return ax
 
@@ -307,7 +279,7 @@ def plot_explanation(explanation: Explanation, *, ax: Axes | None = None) -> Axe
     ax.figure.colorbar(drawn, ax=ax, shrink=0.7, label=f"{fall} in the score without the tile")
     label = explanation.label
     ax.set_title(
-        _as_text(
+        as_text(
             f"{explanation.image.name}: {label:.3g}"
             if isinstance(label, float)
             else f"{explanation.image.name}: {label}"
@@ -315,6 +287,29 @@ def plot_explanation(explanation: Explanation, *, ax: Axes | None = None) -> Axe
     )
     ax.set_axis_off()
     return ax
+
+
+def figures_of(result: Evaluation, model: str) -> dict[str, Figure]:
+    """Return by name each plot that applies to one model."""
+    names = result.outcome.plots(result.headline_predictions(model, result.level))
+    figures = {name: _draw(name, result, model, _figure(4).subplots()).figure for name in names}
+    if _fitted_selector(result.models[model]):
+        figures["selection"] = plot_selection(result, model=model, ax=_figure(4).subplots()).figure
+    if not result.rows_of(result.importances, model).empty:
+        ax = _figure(8).subplots()
+        figures["importances"] = plot_importances(result, model=model, ax=ax).figure
+    return cast("dict[str, Figure]", figures)
+
+
+def shared_figures(result: Evaluation) -> dict[str, Figure]:
+    """Return the plots that show several models at once."""
+    figures: dict[str, Figure] = {}
+    for model in result.models if len(result.models) > 1 and result.positive is not None else ():
+        for name in result.outcome.plots(result.headline_predictions(model, result.level)):
+            if name in _SHARED:
+                figure = figures.setdefault(name, _figure(4))
+                _draw(name, result, model, figure.gca())
+    return figures
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -325,20 +320,6 @@ def _axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def _unit_square(ax: Axes | None, across: str, up: str, title: str) -> Axes:
-    ax = _axes(ax)
-    ax.plot([0, 1], [0, 1], color="0.7", linestyle=":")
-    ax.set(
-        xlabel=across,
-        ylabel=up,
-        title=title,
-        xlim=(-0.02, 1.02),
-        ylim=(-0.02, 1.02),
-        aspect="equal",
-    )
-    return ax
-
-
 def _with_legend(ax: Axes) -> Axes:
     if ax.get_legend_handles_labels()[0]:
         # A long name may stick out, but must not squeeze the axes.
@@ -346,27 +327,23 @@ def _with_legend(ax: Axes) -> Axes:
     return ax
 
 
-def _predictions(result: ResultTables, model: str | None) -> pd.DataFrame:
-    return result.headline_predictions(model, result.level)
-
-
-def _classes(result: ResultTables) -> Classes:
-    if not isinstance(result.outcome, Classes):
+def _draw(name: str, result: Evaluation, model: str | None, ax: Axes | None) -> Axes:
+    table = result.headline_predictions(model, result.level)
+    plots = result.outcome.plots(table)
+    if name not in plots:
         raise ValueError(
-            "This plot needs classes. For a regressor, plot_agreement draws the result."
+            f"This model's answers make no {name.replace('_', ' ')} plot. They make:"
+            f" {', '.join(f'plot_{other}' for other in plots)}."
         )
-    return result.outcome
+    ax = _axes(ax)
+    plots[name](ax, table, result.name_of(model), result.unit())
+    return _with_legend(ax)
 
 
-def _against_the_rest(
-    result: ResultTables, table: pd.DataFrame
-) -> Iterator[tuple[str, pd.Series, pd.Series]]:
-    for label, column in zip(_classes(result).labels, result.outcome.columns, strict=True):
-        is_member = table["label"] == label
-        if result.positive in (None, label) and is_member.nunique() == 2:
-            yield _as_text(label), is_member, table[column]
+def _fitted_selector(model: Any) -> GeneticSelector | None:
+    selectors = resolve(model).of_type(GeneticSelector)
+    return next((selector for selector in selectors if hasattr(selector, "history_")), None)
 
 
-def _as_text(label: Any) -> str:
-    """Keep Matplotlib from reading a user's dollar signs as mathematics."""
-    return str(label).replace("$", r"\$")
+def _figure(width: float) -> Figure:
+    return Figure(figsize=(width, 3.8), dpi=140, layout="constrained")

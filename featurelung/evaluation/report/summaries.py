@@ -2,36 +2,34 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import pandas as pd
 
-from featurelung.evaluation.outcomes import Classes
-from featurelung.evaluation.predictions import resample
-from featurelung.evaluation.tables import ResultTables, with_interval
-from featurelung.inference.inspection import search_in
+from featurelung.evaluation.verdict import metric_title, with_interval
+from featurelung.inference.resolver import resolve
 
-_ACRONYMS = {"auc", "npv", "fnr", "fpr", "f1", "mcc", "mae", "rmse"}
-_MAIN_METRICS = [
-    *("balanced_accuracy", "auc", "sensitivity", "specificity"),
-    *("rank_correlation", "mae", "r2", "weighted_kappa"),
-]
+if TYPE_CHECKING:
+    from featurelung.evaluation.result import Evaluation
+
 _MOST_CANDIDATES = 20
 
 
-def side_by_side(result: ResultTables) -> pd.DataFrame:
+def side_by_side(result: Evaluation) -> pd.DataFrame:
     """Return the headline scores of each pipeline, and under it those of its baselines."""
     rows = {}
     for model in result.models:
-        rows[model] = _main_cells(result.headline_metrics(model))
+        rows[model] = _main_cells(result, result.headline_metrics(model))
         baselines = result.rows_of(result.baselines, model)
         for name, table in baselines[baselines["level"] == result.level].groupby(
             "baseline", sort=False
         ):
             title = name if len(result.models) == 1 else f"{name}, for {model}"
-            rows[title] = _main_cells(table.set_index("metric"))
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Model")
+            rows[title] = _main_cells(result, table.set_index("metric"))
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Model").fillna("")
 
 
-def all_metrics(result: ResultTables, model: str) -> pd.DataFrame:
+def all_metrics(result: Evaluation, model: str) -> pd.DataFrame:
     """Return one pipeline's metrics, with a column for each protocol and level."""
     metrics = result.rows_of(result.metrics, model)
     if not result.cohort.labels_vary and len(set(result.cohort.patients)) == len(result.cohort):
@@ -39,31 +37,27 @@ def all_metrics(result: ResultTables, model: str) -> pd.DataFrame:
     cells = metrics.assign(
         text=[with_interval(row) for _, row in metrics.iterrows()],
         column=metrics["protocol"] + ", by " + metrics["level"].map(result.unit),
-        Metric=metrics["metric"].map(_title),
+        Metric=metrics["metric"].map(metric_title),
     )
     return cells.pivot_table("text", "Metric", "column", aggfunc="first", sort=False)
 
 
-def by_class(result: ResultTables, model: str) -> pd.DataFrame:
+def by_class(result: Evaluation, model: str) -> pd.DataFrame:
     """Return each class's rates against the rest."""
-    if not isinstance(result.outcome, Classes):
-        return pd.DataFrame()
     tested, rows = result.headline_predictions(model, result.level), {}
-    for focus, label in enumerate(result.outcome.labels):
-        outcome = Classes(result.outcome.labels, focus)
-        scores = resample(tested, outcome, result.settings.n_resamples, result.settings.seed)
-        n_patients = tested.loc[tested["label"] == label, "patient"].nunique()
+    for name, (outcome, table, is_member) in result.outcome.parts(tested).items():
+        scores = result.study.bootstrap(table, outcome=outcome).table().set_index("metric")
         rates = ["sensitivity", "specificity", "precision", "auc"]
-        rows[label] = _count(result, n_patients) | _cells(scores.table().set_index("metric"), rates)
+        rows[name] = _count(result, table["patient"][is_member].nunique()) | _cells(scores, rates)
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Class")
 
 
-def by_subgroup(result: ResultTables, model: str) -> pd.DataFrame:
+def by_subgroup(result: Evaluation, model: str) -> pd.DataFrame:
     """Return the headline scores of each subgroup."""
     subgroups = result.rows_of(result.subgroups, model)
     rows = {
         f"{by} {group}": _count(result, table["n_patients"].iloc[0])
-        | _main_cells(table.set_index("metric"))
+        | _main_cells(result, table.set_index("metric"))
         for (by, group), table in subgroups[subgroups["level"] == result.level].groupby(
             ["by", "group"], sort=False
         )
@@ -71,9 +65,9 @@ def by_subgroup(result: ResultTables, model: str) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Subgroup")
 
 
-def search_grid(result: ResultTables, model: str) -> pd.DataFrame:
+def search_grid(result: Evaluation, model: str) -> pd.DataFrame:
     """Return the best candidates of a pipeline's search, with their scores on its inner folds."""
-    search = search_in(result.models[model])
+    search = resolve(result.models[model]).search
     if search is None:
         return pd.DataFrame()
     found = search.cv_results_
@@ -84,19 +78,15 @@ def search_grid(result: ResultTables, model: str) -> pd.DataFrame:
     return table.sort_index(kind="stable").head(_MOST_CANDIDATES).fillna("")
 
 
-def _count(result: ResultTables, n_patients: int) -> dict[str, str]:
+def _count(result: Evaluation, n_patients: int) -> dict[str, str]:
     return {f"{result.unit('patient')}s".capitalize(): str(n_patients)}
 
 
-def _main_cells(scores: pd.DataFrame) -> dict[str, str]:
-    return _cells(scores, [metric for metric in _MAIN_METRICS if metric in scores.index])
+def _main_cells(result: Evaluation, scores: pd.DataFrame) -> dict[str, str]:
+    return _cells(
+        scores, [metric for metric in result.outcome.main_metrics if metric in scores.index]
+    )
 
 
 def _cells(scores: pd.DataFrame, metrics: list[str]) -> dict[str, str]:
-    return {_title(metric): with_interval(scores.loc[metric]) for metric in metrics}
-
-
-def _title(metric: str) -> str:
-    if metric == "r2":
-        return "R²"
-    return metric.upper() if metric in _ACRONYMS else metric.replace("_", " ").capitalize()
+    return {metric_title(metric): with_interval(scores.loc[metric]) for metric in metrics}

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import SEQUENCE, parameters
+from featurelung.execution.call import raise_first
 from featurelung.features.covariates import CovariateFeatures, metadata_column
 from featurelung.features.wrappers.base import ExtractorWrapper
 from featurelung.image.record import LungImage, as_images
 from featurelung.io.errors import ImageError
+from featurelung.io.tables import check_spelling
 
 # The authors' stopping rule, which their published values depend on.
 _CONVERGED, _MOST_ROUNDS = 1e-4, 1000
@@ -78,13 +81,13 @@ class ComBat(ExtractorWrapper):
         """Fit and transform, measuring each image once."""
         self._check_parameters()
         images = as_images(X)
+        self.batches_: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         batches = self._batches(images)
         self.covariates_ = CovariateFeatures(self.keep).fit(images)
         rows = self._fit_rows(images, y)
         covariates = self._covariates(images)
         is_whole = np.isfinite(rows).all(axis=1)
         self._fit_model(rows[is_whole], covariates[is_whole], batches[is_whole])
-        self.batches_: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._learn_batches(rows, covariates, batches, fewest=1)
         if self.reference is not None:
             n_features = rows.shape[1]
@@ -111,17 +114,24 @@ class ComBat(ExtractorWrapper):
         check_is_fitted(self)
         images = as_images(X)
         batches = self._batches(images)
-        for image, batch in zip(images, batches.tolist(), strict=True):
-            if batch not in self.batches_:
-                raise ImageError(
-                    image.name,
-                    f"has the {self.batch} {batch!r}, and ComBat knows only {list(self.batches_)}."
-                    " Call its adapt method on unlabelled images from there first",
-                )
+        advice = (
+            f"and ComBat knows only {list(self.batches_)}. Call its adapt method on unlabelled"
+            " images from there first, or pass adapt=True to predict (--adapt)"
+        )
+        raise_first(
+            [
+                (image, ImageError(image.name, f"has the {self.batch} {batch!r}, {advice}"))
+                for image, batch in zip(images, batches.tolist(), strict=True)
+                if batch not in self.batches_
+            ]
+        )
         return self._harmonised(self._rows(images), self._covariates(images), batches)
 
     def _batches(self, images: list[LungImage]) -> np.ndarray:
-        return np.array(metadata_column(images, self.batch, is_required=True), dtype=str)
+        batches = metadata_column(images, self.batch, is_required=True)
+        known = pd.Series([*self.batches_, *batches], name=self.batch)
+        check_spelling(known, lambda _: "ComBat")
+        return np.array(batches, dtype=str)
 
     def _covariates(self, images: list[LungImage]) -> np.ndarray:
         """Leave out each column's first category, which the batches' own means stand for."""

@@ -1,4 +1,4 @@
-"""Which kind of image a file shows, from its header and its pixels."""
+"""Which kind of image a file shows, from its header and its pixels, and a model is for."""
 
 from __future__ import annotations
 
@@ -11,7 +11,12 @@ from featurelung.execution.parallel import map_images
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage, as_images
 from featurelung.inference.modality.network import KINDS, probabilities, thumbnail
+from featurelung.inference.resolver import resolve
 from featurelung.io.errors import ImageError
+from featurelung.segmentation.network import SHIPPED, NetworkSegmenter
+from featurelung.segmentation.otsu import OtsuLungMask
+from featurelung.segmentation.three_stage import ThreeStageLungMask
+from featurelung.segmentation.watershed import WatershedLungMask
 
 _N_SLICES = 9
 # What DICOM's Modality leaves open. Any other code, such as MR or PT, leaves only "other".
@@ -56,6 +61,42 @@ def recognise_modality(X: Any, *, n_jobs: int | None = None) -> np.ndarray:
     """
     wholes, owners = whole_scans(as_images(X))
     return np.array(map_images(kind_of, wholes, n_jobs=n_jobs), dtype=object)[owners]
+
+
+def expected_modality(model: Any) -> str | None:
+    """Return the kind of image that a pipeline is for, which its lung segmenter tells.
+
+    Parameters
+    ----------
+    model : estimator
+        A pipeline, a search or a segmenter, fitted or not, from any release.
+
+    Returns
+    -------
+    "ct", "xray" or None
+        `None` if no step finds the lungs with our weights or rules. Such a model may be for
+        patches, one's own regions or any other image.
+
+    See Also
+    --------
+    recognise_modality : What an image is.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> fl.expected_modality(fl.recipes.default("xray"))
+    'xray'
+    >>> print(fl.expected_modality(fl.GLCMFeatures(region=None)))
+    None
+    """
+    for part in resolve(model).parts:
+        if isinstance(part, OtsuLungMask | ThreeStageLungMask | WatershedLungMask):
+            return "ct"
+        if isinstance(part, NetworkSegmenter) and "lung" in part.regions:
+            # A CT network calibrates what it sees, but a U-Net can be taught any picture.
+            is_taught = part.weights != SHIPPED or part.epochs > 0
+            return None if is_taught and part._modality == "xray" else part._modality
+    return None
 
 
 def whole_scans(images: list[LungImage]) -> tuple[list[LungImage], list[int]]:
