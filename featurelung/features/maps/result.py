@@ -11,14 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from featurelung.execution.parallel import map_slices
 from featurelung.image.arrays import box_within, grow_box, whole_box
 from featurelung.image.loaded import LoadedImage
-from featurelung.image.region import Region
+from featurelung.image.region import HU_RANGE, Region
 from featurelung.io.atomic import written_whole
 from featurelung.io.errors import ImageError
 from featurelung.io.grid import Box, Grid
@@ -65,7 +65,9 @@ class FeatureMaps(Mapping[str, np.ndarray]):
         self._layout = source.header.layout if source.header.grid else None
         # One small picture is kept for `plot`, rather than the whole scan.
         self._view = _view_of(region)
-        self._background = np.array((background or image).crop(self._view)) if len(values) else None
+        shown = background or image
+        self._background = np.array(shown.crop(self._view)) if len(values) else None
+        self._greys = HU_RANGE if shown.units == "hu" else (None, None)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -149,6 +151,7 @@ class FeatureMaps(Mapping[str, np.ndarray]):
 
         Colours run from the 2nd to the 98th percentile of a map's values in the whole region.
         """
+        from matplotlib.colors import Normalize
         from matplotlib.figure import Figure
 
         if self._background is None:
@@ -158,24 +161,23 @@ class FeatureMaps(Mapping[str, np.ndarray]):
         background = self._background.reshape(n_down, n_across)
         aspect = self._grid.spacing[1] / self._grid.spacing[2]
         height = np.clip(aspect * n_down / n_across, 0.5, 1.5)
-        n_columns = min(len(names) + 1, math.ceil(math.sqrt(1.3 * (len(names) + 1))))
+        n_columns = min(len(names) + 1, max(math.ceil(math.sqrt(1.3 * (len(names) + 1))), 4))
         n_rows = math.ceil((len(names) + 1) / n_columns)
         size = n_columns * _PANEL_INCHES, n_rows * _PANEL_INCHES * (0.75 * height + 0.15)
         figure = Figure(figsize=size, layout="constrained")
+        style: dict[str, Any] = {"aspect": aspect, "interpolation": "nearest"}
         titles = [f"slice {self._view[0].start}" if len(self._shape) == 3 else "image"]
         stem, endings = _split_common_start(names)
         for number, title in enumerate(titles + endings):
             axes = figure.add_subplot(n_rows, n_columns, number + 1)
-            axes.imshow(background, cmap="gray", aspect=aspect, interpolation="nearest")
+            axes.imshow(background, "gray", Normalize(*self._greys), **style)
             axes.set_title(textwrap.fill(title, 26), fontsize=9, parse_math=False)
             axes.set_axis_off()
             if number:
                 name = names[number - 1]
                 low, high = np.percentile(self._column(name), (2, 98))
                 plane = self._in_box(name, self._view, np.float32).reshape(background.shape)
-                drawn = axes.imshow(
-                    plane, vmin=low, vmax=high, aspect=aspect, interpolation="nearest"
-                )
+                drawn = axes.imshow(plane, vmin=low, vmax=high, **style)
                 bar = figure.colorbar(drawn, axes.inset_axes((1.03, 0, 0.05, 1)))
                 bar.ax.tick_params(labelsize=7)
                 bar.ax.yaxis.get_offset_text().set_fontsize(7)
