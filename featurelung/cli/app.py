@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from featurelung._version import __version__
-from featurelung.cli import demo, extract, predict, segment, train
+from featurelung.cli import demo, extract, maps, predict, segment, train
 from featurelung.cli.run import INTERRUPTED
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,6 +18,7 @@ _EXAMPLES = {
     demo.demo: "--out demo",
     segment.segment: "scan.nii.gz dicom_folder --out masks",
     extract.extract: "manifest.csv --out features.csv --per-patient",
+    maps.maps: "scan.nii.gz --mask nodule.nii.gz --out maps",
     train.train: "manifest.csv --out study",
     train.evaluate: "study/model.joblib other_hospital.csv --out outside",
     predict.predict: "study/model.joblib new_scans --out predictions.csv",

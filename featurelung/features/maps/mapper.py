@@ -202,7 +202,7 @@ def _window_maps(union: ExtractorUnion, radius: Radius, image: LoadedImage) -> F
             raise ValueError(
                 f"needs {8e-9 * region.area * width:.0f} GB for {width} maps of {region.area:,}"
                 f" voxels, and {8e-9 * MAX_VALUES:.1f} is the most. Resample it, as by"
-                " Resampler(spacing=2), or map fewer features"
+                " Resampler(spacing=2) or --spacing 2, or map fewer features"
             )
         if not region.area:
             _note_empty(region, {member.on_empty for _, member in union._members()})
@@ -224,7 +224,7 @@ def _response_map(response: Any, region: str | None, image: LoadedImage) -> Feat
 
 def _note_empty(region: Region, on_empty: set[str]) -> None:
     if "error" in on_empty:
-        raise ValueError(f"its {region.name} mask is empty. on_empty='nan' allows that")
+        raise ValueError(f"its {region.name} mask is empty, so there is nothing to map")
     if "auto" in on_empty:
         warnings.warn(
             f"The {region.name} mask is empty in {region.image.label}, so its maps are all NaN.",

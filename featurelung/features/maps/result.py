@@ -128,8 +128,8 @@ class FeatureMaps(Mapping[str, np.ndarray]):
         if not self._grid.is_regular:
             raise ImageError(
                 self._label,
-                "has uneven or tilted slices, which viewers of NIfTI cannot follow. Put"
-                " Resampler(spacing=...) before the maps",
+                "has uneven or tilted slices, which viewers of NIfTI cannot follow. Resample it"
+                " first, by Resampler(spacing=...) or --spacing",
             )
         names = self._chosen(names)
         paths = [Path(folder, re.sub(r"[^\w.+-]", "_", name) + ".nii.gz") for name in names]
