@@ -24,12 +24,15 @@ def maps(
     mask: Annotated[
         Path | None, o.option(o.DATA, "The region to map, for a single image.", metavar="FILE")
     ] = None,
-    mask_label: Annotated[
-        str | None, o.option(o.DATA, "One label or segment of that mask.", metavar="LABEL")
+    segment: Annotated[
+        str | None,
+        o.option(o.DATA, "The label or segment of --mask, a SEG or an RTSTRUCT.", metavar="NAME"),
     ] = None,
     region: Annotated[
         str | None,
-        o.option(o.DATA, "Map a manifest's NAME_mask. By default the lungs.", metavar="NAME"),
+        o.option(
+            o.DATA, "A manifest's NAME_mask, or what a SEG or RTSTRUCT shows.", metavar="NAME"
+        ),
     ] = None,
     family: Annotated[
         list[Family] | None,
@@ -57,34 +60,40 @@ def maps(
     jobs: o.Jobs = -1,
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Write a map of each feature of a region, to overlay on the image, and pictures of them."""
+    """Write feature maps of the lungs or your own region, to overlay in a viewer, and pictures."""
     with running(jobs, *inputs, mask) as run:
         from featurelung.image.mask_names import scan_stems
-        from featurelung.inference.worklist import OK
+        from featurelung.inference.worklist import OK, join_cells
+        from featurelung.io.tables import write_table
 
-        if mask_label is not None and mask is None:
-            raise ValueError("--mask-label needs --mask. A manifest has the column NAME_label.")
+        if segment is not None and not (mask or region):
+            raise ValueError("--segment needs --mask or --region.")
+        from_dicom = {"region": None if mask else region, "segment": segment}
         region = region or ("roi" if mask else "lung")
         families = family or ([*Family] if only else [Family.intensity, Family.glcm])
         chosen = _columns_by_family(region, families, only)
         members = [(name, _extractor(name, region, bin_width)) for name in chosen]
         union = fl.ExtractorUnion(members, n_jobs=jobs, verbose=True)
         folders = "maps", "pictures"
-        with results(out, folders, overwrite, run.inputs) as draft:
-            work = run.read(inputs, "scan", skip=[out / name for name in folders], units=units)
+        with results(out, (*folders, "maps.csv"), overwrite, run.inputs) as draft:
+            skip = [out / name for name in folders]
+            work = run.read(inputs, "scan", skip=skip, units=units, **from_dicom)
             if mask:
-                _attach(work, region, fl.MaskFile(mask, mask_label), units and str(units))
+                _attach(work, region, fl.MaskFile(mask, segment), units and str(units))
             images = _with_region(work, region)
-            stems = scan_stems([image.source for image in images.values()])
-            for (row, image), stem in zip(images.items(), stems, strict=True):
+            stems = dict(zip(images, scan_stems([i.source for i in images.values()]), strict=True))
+            for row, image in images.items():
                 if spacing is not None:
                     (image,) = fl.Resampler(spacing=spacing).transform([image])
                 try:
-                    _write(fl.feature_maps(union, image, radius), chosen, draft, stem, crop)
+                    _write(fl.feature_maps(union, image, radius), chosen, draft, stems[row], crop)
                 except fl.ImageError as error:
                     work.fail([row], error)
             if not work.rows(OK):
                 raise ValueError("None of the images could be mapped.")
+            table = work.statuses.assign(scan=[image.scan for image in work.images])
+            table.insert(0, "name", {row: stems[row] for row in work.rows(OK)})
+            write_table(join_cells(work.cells, table), draft / "maps.csv")
 
 
 def _extractor(family: str, region: str, bin_width: float | None) -> fl.Extractor:

@@ -1,5 +1,6 @@
 import nibabel
 import numpy as np
+import pandas as pd
 import pytest
 from command_line import contents, run
 
@@ -28,7 +29,7 @@ def written(folder):
 
 def test_the_command_writes_what_python_gives(study):
     scan, mask, out = study / "a.nii.gz", study / "a_mask.nii.gz", study / "out"
-    command = "maps", scan, "--mask", mask, "--mask-label", 2, "--out", out, "--family", "ngtdm"
+    command = "maps", scan, "--mask", mask, "--segment", 2, "--out", out, "--family", "ngtdm"
     assert "Mapping" in run(*command, "--radius", 2, "--bin-width", 25)
     image = fl.LungImage(scan, masks={"roi": fl.MaskFile(mask, 2)})
     expected = fl.feature_maps(fl.NGTDMFeatures("roi", bin_width=25), image, 2)
@@ -47,8 +48,10 @@ def test_a_broken_scan_of_a_manifest_costs_only_its_own_maps(study):
     assert "a_mask.nii.gz" in run("maps", study / "study.csv", *options, "--out", study, status=1)
     assert written(study) == ["maps/b/nodule_glszm_zone_entropy.nii.gz", "pictures/b_glszm.png"]
     saved = nibabel.load(study / "maps/b/nodule_glszm_zone_entropy.nii.gz")
-    assert saved.header.get_zooms() == (3, 3, 3)
+    assert saved.header.get_zooms() == pytest.approx((3, 3, 3))
     assert max(saved.shape) < 20
+    table = pd.read_csv(study / "maps.csv", keep_default_na=False)
+    assert table[["name", "status"]].to_numpy().tolist() == [["", "error"], ["b", "ok"]]
 
 
 def test_without_a_mask_it_maps_the_lungs(study):
@@ -62,7 +65,7 @@ def test_without_a_mask_it_maps_the_lungs(study):
     [
         (["a.nii.gz", "--only", "contrast"], "glcm_contrast, ngtdm_contrast"),
         (["a.nii.gz", "b.nii.gz", "--mask", "a_mask.nii.gz"], "--mask is for one image"),
-        (["a.nii.gz", "--mask-label", "2"], "needs --mask"),
+        (["a.nii.gz", "--segment", "2"], "needs --mask"),
         (["a.nii.gz", "--region", "nodule"], "nodule"),
         (["a.nii.gz", "--mask", "missing.nii.gz"], "missing.nii.gz"),
         (["study.csv", "--region", "nodule", "--bin-width", "-1"], "bin_width"),
