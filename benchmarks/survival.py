@@ -8,16 +8,30 @@ The first two need scikit-survival, lifelines and statsmodels. Set OPENBLAS_NUM_
 import sys
 import time
 import timeit
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from harness import markdown, publish, require
+from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import featurelung as fl
 from featurelung.metrics.partial_likelihood import RiskSets
-from featurelung.metrics.survival import brier_score, horizon_pairs
+from featurelung.metrics.survival import status_at
+from featurelung.outcomes.risk_groups import RiskGroups
 from featurelung.survival.path import cox_path, penalties
 
 PAGE = "docs/survival.md"
+HORIZON, N_STUDIES = 0.5, 200
+TITLES = {"c_index": "Harrell's C", "uno_c_index": "Uno's C", "auc": "AUC", "brier": "Brier"}
+# Patients, the log hazard ratio of the one feature in ten that has one, the mean follow-up, folds.
+DESIGNS = [
+    (40, 1.0, 2.0, None),
+    (40, 2.5, 2.0, None),
+    (150, 0.7, 0.5, None),
+    (100, 0.7, 2.0, 5),
+    (100, 0.0, 2.0, 5),
+]
 
 
 def outcomes(risk, rng, follow_up=2.0):
@@ -37,7 +51,6 @@ def cohort(n_rows, n_columns, correlation=0.5):
 def agreement():
     from lifelines import CoxPHFitter
     from lifelines.utils import concordance_index
-    from pandas import DataFrame
     from sksurv import metrics
     from sksurv.compare import compare_survival
     from sksurv.linear_model import CoxPHSurvivalAnalysis
@@ -52,8 +65,9 @@ def agreement():
     survival = plain.predict_survival(X, [horizon])[:, 0].round(2)
     risk, later = 1 - survival, y.copy()
     later["time"] += 0.1 * ~event  # So that the peer, too, takes a tied censoring for the later.
+    is_case, (weights,) = status_at(y, horizon, once)
     curve = kaplan_meier_estimator(event, days, conf_type="log-log")
-    table = DataFrame({"days": days, "event": event, 1: groups == 1, 2: groups == 2})
+    table = pd.DataFrame({"days": days, "event": event, 1: groups == 1, 2: groups == 2})
     pairs = {
         ("Cox coefficients, in three strata", "statsmodels"): (
             fl.CoxModel(0, strata=5).fit(np.c_[X, sites], y).coef_[:5],
@@ -78,11 +92,11 @@ def agreement():
             metrics.concordance_index_ipcw(y, y, risk, horizon)[0],
         ),
         ("AUC at a horizon", "scikit-survival"): (
-            horizon_pairs(y, risk, horizon, once).share,
+            roc_auc_score(is_case, risk, sample_weight=weights),
             metrics.cumulative_dynamic_auc(later, later, risk, horizon)[0],
         ),
         ("Brier score", "scikit-survival"): (
-            brier_score(y, risk, horizon, once),
+            brier_score_loss(is_case, risk, sample_weight=weights),
             metrics.brier_score(later, later, survival, horizon)[1],
         ),
         ("Kaplan-Meier curve and band", "scikit-survival"): (
@@ -178,7 +192,65 @@ def speed():
     publish(PAGE, "speed", markdown(rows))
 
 
+def patients(n_patients, effect, follow_up, rng):
+    X = pd.DataFrame(rng.normal(size=(n_patients, 10))).add_prefix("x")
+    return X, outcomes(effect * X["x0"].to_numpy(), rng, follow_up)
+
+
+def true_scores(model, X, censored, uncensored):
+    """Harrell's C depends on the censoring. The others are what complete follow-up would show."""
+    risk, is_case = model.predict(X), uncensored["time"] <= HORIZON
+    probability = 1 - model.predict_survival(X, HORIZON)[:, 0]
+    return {
+        "c_index": fl.concordance_index(censored, risk),
+        "uno_c_index": fl.concordance_index(uncensored, risk, horizon=HORIZON),
+        "auc": roc_auc_score(is_case, risk),
+        "brier": np.mean((probability - is_case) ** 2),
+    }
+
+
+def simulated_study(n_patients, effect, follow_up, n_folds, rng):
+    """Return an evaluation, and the fitted models that it is about."""
+    X, y = patients(n_patients, effect, follow_up, rng)
+    table = X.assign(days=y["time"], died=y["event"], patient=range(n_patients))
+    options = {"time": "days", "event": "died", "horizon": HORIZON, "n_resamples": 500}
+    if n_folds is None:
+        model = fl.CoxModel(0.05).fit(*patients(200, effect, follow_up, rng))
+        return fl.evaluate_fitted(model, table, audit=False, **options), [model]
+    result = fl.evaluate(fl.CoxModel(0.05), table, cv=n_folds, audit=False, **options)
+    return result, [fl.CoxModel(0.05).fit(X.iloc[rows], y[rows]) for rows, _ in result.study.splits]
+
+
+def coverage():
+    rows = []
+    for n_patients, effect, follow_up, n_folds in DESIGNS:
+        (X, censored), (_, uncensored) = (
+            patients(20_000, effect, mean, np.random.default_rng(0)) for mean in (follow_up, 1e12)
+        )
+        rng, holds, alarms = np.random.default_rng(1), [], []
+        for _ in range(N_STUDIES):
+            result, models = simulated_study(n_patients, effect, follow_up, n_folds, rng)
+            truth = pd.DataFrame(true_scores(m, X, censored, uncensored) for m in models).mean()
+            found = result.headline_metrics().loc[truth.index]
+            holds.append(truth.between(found["low"], found["high"]))
+            table = result.headline_predictions(level="patient")
+            groups = RiskGroups.of(table, table["split"].to_numpy())
+            alarms.append([g.scores()["p"] < 0.05 for g in (groups, replace(groups, inflation=1))])
+        rows.append(
+            {
+                "Model": "Refitted in 5 folds" if n_folds else "Fixed",
+                "Patients": n_patients,
+                "Censored": f"{1 - censored['event'].mean():.0%}",
+                "True C": f"{truth['c_index']:.2f}",
+                **pd.DataFrame(holds).mean().map("{:.1%}".format).rename(TITLES),
+                "Log-rank p < 0.05": "{:.1%} (plain: {:.1%})".format(*np.mean(alarms, axis=0)),
+            }
+        )
+        print(rows[-1], flush=True)
+    publish(PAGE, "coverage", markdown(rows))
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (agreement, speed)}
+    parts = {part.__name__: part for part in (agreement, speed, coverage)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -26,6 +26,7 @@ from .evaluation.report.plots import plot_importances as plot_importances
 from .evaluation.report.plots import plot_masks as plot_masks
 from .evaluation.report.plots import plot_roc as plot_roc
 from .evaluation.report.plots import plot_selection as plot_selection
+from .evaluation.report.plots import plot_survival as plot_survival
 from .evaluation.result import Evaluation as Evaluation
 from .evaluation.similarity import group_similar as group_similar
 from .execution.cache import clear_cache as clear_cache

@@ -79,8 +79,9 @@ def radiomics(
     ----------
     region : str
         The annotation to measure: the manifest's `<region>_mask` column.
-    classifier : {"logistic", "svm", "logitboost", "elm", "ridge", "cox"} or estimator
-        "ridge" predicts a number, and "cox" survival. "svm" gives no probabilities.
+    classifier : {"logistic", "svm", "logitboost", "elm", "ridge", "cox", "boosted_cox"}
+        Or any estimator. "ridge" predicts a number, and the last two survival. "svm" gives no
+        probabilities.
     select : {None, "genetic", "lasso", "mrmr", "redundancy", "stable"} or estimator
         What chooses the features: `GeneticSelector`, `LassoSelector`, `MRMRSelector` or
         `RedundancySelector` as the step "select", or `StableFeatures` around the step "features".
@@ -512,6 +513,7 @@ def _ending(
         "elm": lambda: fl.ELMClassifier(random_state=random_state, **weights),
         "ridge": lambda: Ridge(alpha=30),
         "cox": fl.CoxModel,
+        "boosted_cox": fl.BoostedCoxModel,
     }
     head = _given_or_chosen("classifier", classifier, classifiers)
     outcome = "classes" if is_classifier(head) else "number" if is_regressor(head) else None

@@ -13,14 +13,16 @@ if TYPE_CHECKING:
     from featurelung.evaluation.result import Evaluation
 
 _ACRONYMS = {"auc", "npv", "fnr", "fpr", "f1", "mcc", "mae", "rmse"}
-_TITLES = {"r2": "R²", "brier": "Brier score"}
+_TITLES = {"r2": "R²", "brier": "Brier score", "c_index": "C-index", "uno_c_index": "Uno's C"}
 
 
 def verdict_of(result: Evaluation) -> list[str]:
     """Return what each model achieved against its baselines, and how to read that."""
     sentences = [_on_model(result, model) for model in result.models]
     sentences += dict.fromkeys(s for model in result.models for s in _on_baselines(result, model))
-    sentences += [*_on_sites(result), *_on_thresholds(result), *result.outcome.verdict()]
+    sentences += [*_on_sites(result), *_on_thresholds(result)]
+    tested = {model: result.headline_predictions(model, result.level) for model in result.models}
+    sentences += [*result.outcome.verdict_on(tested), *result.outcome.verdict()]
     count = len(result.warnings)
     counted = f"{count} warning{'' if count == 1 else 's'}"
     if result.settings.audit:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import _check_sample_weight
 
 from featurelung._jit import kernel
 from featurelung.metrics.classification import ratio
@@ -87,7 +88,13 @@ def as_survival(y: Any) -> np.ndarray:
 
 
 def concordance_index(
-    y: Any, risk: Any, *, method: str = "harrell", horizon: float | None = None, strata: Any = None
+    y: Any,
+    risk: Any,
+    *,
+    method: str = "harrell",
+    horizon: float | None = None,
+    strata: Any = None,
+    sample_weight: Any = None,
 ) -> float:
     """Return the share of comparable pairs in which the higher risk had the event sooner.
 
@@ -108,6 +115,8 @@ def concordance_index(
         Only events before this time count. Give Uno's C one, since late pairs are few and heavy.
     strata : sequence, optional
         Only pairs within one stratum, such as a site, are compared.
+    sample_weight : sequence of numbers, optional
+        How many patients each row stands for.
 
     Returns
     -------
@@ -129,7 +138,8 @@ def concordance_index(
     y, risk = as_survival(y), np.asarray(risk, dtype=float)
     if risk.shape != y.shape or np.isnan(risk).any():
         raise ValueError(f"risk must be {len(y)} numbers, one for each row of y, and none NaN.")
-    pairs = concordant_pairs(y, risk, np.ones((1, len(y))), strata, method, horizon)
+    weights = _check_sample_weight(sample_weight, y, dtype=np.float64, ensure_non_negative=True)
+    pairs = concordant_pairs(y, risk, weights[None], strata, method, horizon)
     if not pairs.comparable[0]:
         raise ValueError(
             "No pair is comparable: nobody had the event while another patient was still followed."
@@ -145,7 +155,7 @@ class Pairs(NamedTuple):
 
     @property
     def share(self) -> np.ndarray:
-        """The C-index or AUC, which is NaN without pairs."""
+        """The C-index, which is NaN without pairs."""
         return ratio(self.concordant, self.comparable)
 
 
@@ -161,23 +171,13 @@ def concordant_pairs(
     event_weights = weights if horizon is None else weights * (y["time"] < horizon)
     if method == "uno":
         event_weights = ratio(event_weights, _uncensored(y, y["time"], weights, strata) ** 2, 0)
-    return _pairs(y["event"], y["time"], risk, weights, event_weights, strata)
-
-
-def horizon_pairs(
-    y: np.ndarray, risk: np.ndarray, horizon: float, weights: np.ndarray, strata: Any = None
-) -> Pairs:
-    """Count the pairs of the AUC at a horizon: one had the event by then, and one outlasted it."""
-    is_case, known = status_at(y, horizon, weights, strata)
-    return _pairs(is_case, ~is_case, risk, known, known, strata)
-
-
-def brier_score(
-    y: np.ndarray, risk: np.ndarray, horizon: float, weights: np.ndarray, strata: Any = None
-) -> np.ndarray:
-    """Return the mean squared error of `risk`, the probability of the event by the horizon."""
-    is_case, known = status_at(y, horizon, weights, strata)
-    return ratio(known @ (is_case - risk) ** 2, known.sum(axis=1))
+    weights, event_weights = (np.ascontiguousarray(w, float) for w in (weights, event_weights))
+    counts, event, time = np.zeros((2, len(weights))), y["event"], y["time"]
+    for rows in stratum_rows(strata, len(y)):
+        rows = rows[np.lexsort((~event[rows], time[rows]))[::-1]]
+        ranks = np.unique(risk[rows], return_inverse=True)[1]
+        _add_pairs(counts, rows, event[rows], time[rows], ranks, weights, event_weights)
+    return Pairs(*counts)
 
 
 def status_at(
@@ -186,12 +186,14 @@ def status_at(
     """Return who had the event by the horizon, and weights under which that is a plain class.
 
     Those censored by then pass their weight on to those followed for longer (inverse probability
-    of censoring weights), so the weighted share of events is Kaplan and Meier's.
+    of censoring weights), so the weighted share of events is Kaplan and Meier's. In a stratum
+    whose follow-up ends before the horizon, only events could be seen, and so nobody has a weight.
     """
     is_case = y["event"] & (y["time"] <= horizon)
     # An event is seen although others are censored on that very day.
     needed = np.where(is_case, np.nextafter(y["time"], -np.inf), horizon)
     is_known = is_case | (y["time"] > horizon)
+    is_known &= _uncensored(y, np.full(len(y), horizon), np.ones((1, len(y))), strata)[0] > 0
     return is_case, ratio(weights * is_known, _uncensored(y, needed, weights, strata), 0)
 
 
@@ -267,26 +269,6 @@ def _uncensored(y: np.ndarray, times: np.ndarray, weights: np.ndarray, strata: A
     return chances
 
 
-def _pairs(
-    event: np.ndarray,
-    time: np.ndarray,
-    risk: np.ndarray,
-    weights: np.ndarray,
-    event_weights: np.ndarray,
-    strata: Any,
-) -> Pairs:
-    """A pair weighs the event weight of its earlier member times the weight of its later one."""
-    weights, event_weights = (np.ascontiguousarray(w, float) for w in (weights, event_weights))
-    counts = np.zeros((2, len(weights)))
-    for rows in stratum_rows(strata, len(event)):
-        rows = rows[np.lexsort((~event[rows], time[rows]))[::-1]]
-        ranks = np.unique(risk[rows], return_inverse=True)[1]
-        _add_pairs(
-            counts, rows, event[rows], time[rows].astype(float), ranks, weights, event_weights
-        )
-    return Pairs(*counts)
-
-
 @kernel
 def _add_pairs(
     counts: np.ndarray,
@@ -297,7 +279,10 @@ def _add_pairs(
     weights: np.ndarray,
     event_weights: np.ndarray,
 ) -> None:
-    """Go back in time, keeping those who lasted longer in a Fenwick tree over the risks' ranks."""
+    """Go back in time, keeping those who lasted longer in a Fenwick tree over the risks' ranks.
+
+    A pair weighs the event weight of its earlier member times the weight of its later one.
+    """
     for resample in range(len(weights)):
         tree, at_rank = np.zeros(len(rows) + 1), np.zeros(len(rows))
         n_later, later_weight = 0, 0.0

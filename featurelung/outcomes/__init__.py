@@ -8,9 +8,10 @@ from typing import Any
 from featurelung.outcomes.base import Outcome, Stated
 from featurelung.outcomes.classes import Classes
 from featurelung.outcomes.numbers import Numbers
+from featurelung.outcomes.survival import Survival
 
 # The first kind that suits is taken.
-KINDS: tuple[type[Outcome], ...] = (Numbers, Classes)
+KINDS: tuple[type[Outcome], ...] = (Survival, Numbers, Classes)
 
 
 def kind_of(model: Any, stated: Stated) -> type[Outcome]:

@@ -111,6 +111,10 @@ class Outcome(ABC):
         """Return what a reader must know to read the scores."""
         return []
 
+    def verdict_on(self, tables: Mapping[str, pd.DataFrame]) -> list[str]:
+        """Return what each model's table of predictions shows beyond its metrics."""
+        return []
+
     def notes(self) -> list[str]:
         """Return what was inferred, or how the audit treats this outcome."""
         return []

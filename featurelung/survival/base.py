@@ -97,6 +97,8 @@ class HazardModel(Estimator):
 
     Attributes
     ----------
+    median_risk_ : float
+        That of the training rows, at which other patients can be split into two risk groups.
     strata_ : list of tuple
         The values of each stratum.
     times_, cumulative_hazards_ : list of array
@@ -125,7 +127,8 @@ class HazardModel(Estimator):
                 " or 1 where it was seen, and false or 0 where follow-up ended first."
             )
         self._fit(training)
-        hazards = _relative_hazards(self._risk(X))
+        risk = self._risk(X)
+        self.median_risk_, hazards = float(np.median(risk)), _relative_hazards(risk)
         self.times_, self.cumulative_hazards_ = [], []
         for rows in stratum_rows(training.strata, len(y)):
             table = LifeTable.of(y[rows], np.array([np.ones(len(rows)), hazards[rows]]))
@@ -150,11 +153,13 @@ class HazardModel(Estimator):
         X, keys = self._checked(X)
         strata = _positions(keys, self.strata_)
         if (strata < 0).any():
-            raise ValueError(
-                f"The stratum {keys[strata.argmin()]} was not seen in fit, so it has no baseline."
-                " predict still ranks its patients."
+            warnings.warn(
+                f"The stratum {', '.join(map(str, keys[strata.argmin()]))} was not seen in fit, so"
+                " it has no baseline, and its probabilities are NaN. predict ranks its patients.",
+                DataWarning,
+                stacklevel=2,
             )
-        last = min(self.times_[stratum][-1] for stratum in np.unique(strata))
+        last = min((self.times_[k][-1] for k in np.unique(strata[strata >= 0])), default=np.inf)
         if (times > last).any():
             warnings.warn(
                 f"The training patients were followed only until {last:g}, so survival at"
@@ -168,13 +173,14 @@ class HazardModel(Estimator):
                 for steps, hazards in zip(self.times_, self.cumulative_hazards_, strict=True)
             ]
         )
-        return np.exp(-baselines[strata] * _relative_hazards(self._risk(X))[:, None])
+        baselines = np.where(strata[:, None] < 0, np.nan, baselines[strata])
+        return np.exp(-baselines * _relative_hazards(self._risk(X))[:, None])
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return Harrell's C, within the strata."""
         check_is_fitted(self)
         X, keys = self._checked(X)
-        return concordance_index(y, self._risk(X), strata=keys)
+        return concordance_index(y, self._risk(X), strata=keys, sample_weight=sample_weight)
 
     def _fit(self, training: Training) -> None:
         raise NotImplementedError

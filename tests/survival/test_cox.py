@@ -199,8 +199,9 @@ class TestEvery:
         a, b = model.predict_survival(pd.DataFrame({"site": ["a", "b"], "x": 0}), 1)
         assert a < 0.5 < 0.8 < b
         assert_allclose(model.predict(table.assign(site="c")), risk)
-        with pytest.raises(ValueError, match="not seen in fit"):
-            model.predict_survival(table.assign(site="c"), 1)
+        with pytest.warns(fl.DataWarning, match="c was not seen in fit"):
+            mixed = model.predict_survival(pd.DataFrame({"site": ["a", "c"], "x": 0}), 1)
+        assert_allclose(mixed, [a, [np.nan]])
         with pytest.raises(ValueError, match="no column of X"):
             model.fit(X, y)
 

@@ -4,15 +4,12 @@ import pytest
 from cohorts import cohort, outcomes
 from numpy.testing import assert_allclose
 from scipy import stats
-from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import featurelung as fl
 from featurelung.metrics.kaplan_meier import calibration_at
 from featurelung.metrics.survival import (
     as_survival,
-    brier_score,
     concordant_pairs,
-    horizon_pairs,
     status_at,
 )
 
@@ -103,10 +100,11 @@ def test_concordance_refuses_what_is_undefined():
 @pytest.mark.parametrize(
     "metric",
     [
-        lambda y, risk, w, strata: concordant_pairs(y, risk, w, strata).share,
+        lambda y, risk, w, strata: [
+            fl.concordance_index(y, risk, strata=strata, sample_weight=row) for row in w
+        ],
         lambda y, risk, w, strata: concordant_pairs(y, risk, w, strata, "uno", 5).share,
-        lambda y, risk, w, strata: horizon_pairs(y, risk, 4, w, strata).share,
-        lambda y, risk, w, strata: brier_score(y, risk, 4, w, strata),
+        lambda y, risk, w, strata: status_at(y, 4, w, strata)[1] @ risk,
     ],
 )
 def test_a_weight_counts_as_so_many_copies(metric):
@@ -120,21 +118,20 @@ def test_a_weight_counts_as_so_many_copies(metric):
 
 @pytest.mark.parametrize("tied", [False, True])
 def test_a_horizon_is_a_class_weighted_for_censoring(tied):
-    X, y = cohort(tied=tied)
-    risk, once = stats.norm.cdf(X[:, 0]).round(1), np.ones((1, len(y)))
+    y = cohort(tied=tied)[1]
+    once = np.ones((1, len(y)))
     horizon, chance = np.sort(y["time"])[100], uncensored_chance(y)
     is_case = y["event"] & (y["time"] <= horizon)
     weights = (y["time"] > horizon) / chance(horizon)
     weights[is_case] = 1 / chance(y["time"][is_case] - 1e-9)
     assert_allclose(status_at(y, horizon, once)[1][0], weights)
     assert_allclose(np.mean(weights * is_case), stats.ecdf(censored(y)).cdf.evaluate(horizon))
-    assert_allclose(
-        horizon_pairs(y, risk, horizon, once).share,
-        roc_auc_score(is_case, risk, sample_weight=weights),
-    )
-    assert_allclose(
-        brier_score(y, risk, horizon, once), brier_score_loss(is_case, risk, sample_weight=weights)
-    )
+
+
+def test_a_stratum_that_ends_before_the_horizon_has_no_weight():
+    y = fl.survival_target(time=[1, 2, 1, 2, 1, 9], event=[1, 0, 1, 1, 1, 0])
+    weights = status_at(y, 5, np.ones((1, 6)), list("aabbcc"))[1]
+    assert weights.tolist() == [[0, 0, 1, 1, 1, 1]]
 
 
 def test_true_risks_are_calibrated():

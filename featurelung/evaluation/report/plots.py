@@ -144,6 +144,29 @@ def plot_agreement(result: Evaluation, *, model: str | None = None, ax: Axes | N
 
 
 @documented_like(plot_confusion)
+def plot_survival(result: Evaluation, *, model: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw Kaplan-Meier curves of the test patients above and below the median risk in training.
+
+    It has the numbers at risk, the hazard ratio and the log-rank test.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> import pandas as pd
+    >>> days = [90, 400, 150, 800, 30, 700, 260, 900] * 3
+    >>> table = pd.DataFrame({"patient": range(24), "days": days, "stage": [3, 2, 2, 1] * 6})
+    >>> table["died"] = table["days"] < 800
+    >>> result = fl.evaluate(fl.CoxModel(), table, time="days", event="died", cv=2, audit=False)
+    >>> fl.plot_survival(result).figure.savefig("survival.png")
+    """
+    return _draw("survival", result, model, ax)
+
+
+@documented_like(plot_confusion)
 def plot_selection(fitted: Any, *, model: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw the progress of a `GeneticSelector`, or of the one in a pipeline or an evaluation.
 
