@@ -73,6 +73,8 @@ from .inference.modality.recogniser import recognise_modality as recognise_modal
 from .inference.pooling import SlicePooler as SlicePooler
 from .inference.prediction import predict as predict
 from .io.errors import ImageError as ImageError
+from .lungs.teaching import Teaching as Teaching
+from .lungs.teaching import teach as teach
 from .metrics.classification import classification_metrics as classification_metrics
 from .metrics.kaplan_meier import hazard_ratios as hazard_ratios
 from .metrics.kaplan_meier import kaplan_meier as kaplan_meier
@@ -112,6 +114,7 @@ from .preprocessing.wiener import ImprovedWienerFilter as ImprovedWienerFilter
 from .segmentation.annotated import AnnotatedMask as AnnotatedMask
 from .segmentation.deeplab import DeepLabSegmenter as DeepLabSegmenter
 from .segmentation.otsu import OtsuLungMask as OtsuLungMask
+from .segmentation.pixel import PixelSegmenter as PixelSegmenter
 from .segmentation.segnet import SegNetSegmenter as SegNetSegmenter
 from .segmentation.sides import LungSides as LungSides
 from .segmentation.three_stage import ThreeStageLungMask as ThreeStageLungMask

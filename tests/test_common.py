@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 SETTINGS = {
     "CurvatureFeatures": {"sigmas": (1, 3)},
+    "PixelSegmenter": {"regions": "lung", "within": None, "resolution_mm": 4},
     "Resampler": {"size": (40, 50)},
     "DeepFeatures": {"model": "resnet18", "image_size": 32},
     "LawsFilter": {"kernels": "L5E5", "by_slice": True, "energy_distance": 2},

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from featurelung._version import __version__
-from featurelung.cli import demo, extract, maps, predict, segment, train
+from featurelung.cli import demo, extract, maps, predict, segment, teach, train
 from featurelung.cli.run import INTERRUPTED
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -17,6 +17,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 _EXAMPLES = {
     demo.demo: "--out demo",
     segment.segment: "scan.nii.gz dicom_folder --out masks",
+    teach.teach: "annotated.csv --region effusion --margin-mm 50 --out finder",
     extract.extract: "manifest.csv --out features.csv --per-patient",
     maps.maps: "scan.nii.gz --mask nodule.nii.gz --out maps",
     train.train: "manifest.csv --out study",
