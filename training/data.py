@@ -28,12 +28,12 @@ TUMOURS = "lung-ct-tumour"
 SCANS = "lung-ct-scans"
 NOT_CT = "not-ct"
 TUMOUR_SHARES = {
-    "covid-ct-medseg": 0.23,
-    "covid-ct-sirm": 0.14,
-    "lung-ct-kaggle": 0.09,
-    "lung-ct-lctsc": 0.1,
-    TUMOURS: 0.19,
-    SCANS: 0.24,
+    "covid-ct-medseg": 0.24,
+    "covid-ct-sirm": 0.15,
+    "lung-ct-kaggle": 0.08,
+    "lung-ct-lctsc": 0.09,
+    TUMOURS: 0.21,
+    SCANS: 0.22,
     NOT_CT: 0.01,
 }
 

@@ -14,6 +14,9 @@ from featurelung.networks.augmentation import TISSUE, Example, Sample, smooth_fi
 _GROUND_GLASS = 0.33
 _LEAST_LUNG_PIXELS = 1500
 
+# An empty target of this name marks a painted slice.
+PAINTED = "painted"
+
 
 def paint(example: Example, rng: np.random.Generator) -> Example:
     """Give some of the slices that show enough lung one of four diseases."""
@@ -26,13 +29,14 @@ def paint(example: Example, rng: np.random.Generator) -> Example:
         disease = _emphysema
     elif 0.12 <= choice < 0.2 and is_plain:
         disease = _diffuse_ground_glass
-    elif 0.2 <= choice < 0.28 and is_plain:
-        disease = _pneumothorax
-    elif 0.28 <= choice < 0.42 and is_plain:
+    elif 0.2 <= choice < 0.29 and is_plain:
+        disease = _pneumothorax if choice < 0.245 else _shallow_pneumothorax
+    elif 0.29 <= choice < 0.42 and is_plain:
         disease = _effusion
     else:
         return example
-    return Example.packed(disease(example.unpack(), rng), example.patient)
+    pixels, targets = disease(example.unpack(), rng)
+    return Example.packed((pixels, targets | {PAINTED: np.zeros_like(pixels)}), example.patient)
 
 
 def _emphysema(sample: Sample, rng: np.random.Generator) -> Sample:
@@ -92,6 +96,22 @@ def _pneumothorax(sample: Sample, rng: np.random.Generator) -> Sample:
     gap = cavity * (1 - kept)
     reach = _blurred(cavity, 0.6)
     return pixels + reach * (painted - pixels), _without(targets, gap)
+
+
+def _shallow_pneumothorax(sample: Sample, rng: np.random.Generator) -> Sample:
+    """A rim of air at the front or side of a lung that is no denser for it."""
+    pixels, targets = sample
+    cavity = targets["lung"] * _one_lung(targets["lung"], rng)
+    depth = cv2.distanceTransform((cavity > 0.5).view(np.uint8), cv2.DIST_L2, 5)
+    middle = np.argwhere(cavity > 0.5).mean(axis=0)
+    angle = rng.uniform(0, 1.5) * np.sign(middle[1] - pixels.shape[1] / 2)
+    rows, columns = np.indices(pixels.shape) - middle[:, None, None]
+    outwards = columns * np.sin(angle) - rows * np.cos(angle)
+    taper = np.clip(outwards / rng.uniform(5, 40) + rng.uniform(0, 1), 0, 1)
+    gap = cavity * _blurred(_blurred(depth, 2) < rng.uniform(0.25, 0.7) * depth.max() * taper, 0.6)
+    pleura = 4 * gap * (1 - gap) * (depth > 2) * rng.uniform(-0.1, 0.2, 1).clip(0)
+    painted = pixels + gap * (_air(pixels.shape, 0.015, rng) - pixels) + pleura
+    return painted.astype(np.float32), _without(targets, gap)
 
 
 def _effusion(sample: Sample, rng: np.random.Generator) -> Sample:

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 import onnx
 from data import CT_SHARES, TUMOUR_SHARES, WEIGHTS, XRAY_SHARES, training_slices
-from painting import paint
+from fine_tuning import FineTuningTask
 
 from featurelung.networks import runtime
 from featurelung.networks.augmentation import Example, patient_balance
@@ -58,8 +58,9 @@ class Plan:
     tumour_edge: float | None = None
     # Whether a slice with a lesion is seen again in mirror image, and the lesion maps are averaged.
     mirrors_lesions: bool = False
-    # Whether emphysema, diffuse ground glass, pneumothorax and effusion are painted in.
-    is_painted: bool = False
+    # On a scan, a tumour holds a ball of this radius, and a third of it reaches this logit.
+    least_tumour_radius_mm: float | None = None
+    sure_tumour_logit: float | None = None
 
 
 # These travel in the weights, and tell the segmenter how to read its maps.
@@ -69,6 +70,8 @@ _NOTES = (
     "least_tumour_peak",
     "tumour_edge",
     "mirrors_lesions",
+    "least_tumour_radius_mm",
+    "sure_tumour_logit",
 )
 
 PLANS = {
@@ -78,8 +81,8 @@ PLANS = {
         shares=TUMOUR_SHARES,
         modality="ct",
         image_size=320,
-        validated=(24, 6e-4),
-        final=(24, 4e-4),
+        validated=(21, 6e-4),
+        final=(16, 4e-4),
         is_fine_tuned=True,
         # The first layers have learnt CT already, and would take two fifths of the time.
         frozen=("shallow",),
@@ -88,7 +91,8 @@ PLANS = {
         least_tumour_peak=3.5,
         tumour_edge=-1.0,
         mirrors_lesions=True,
-        is_painted=True,
+        least_tumour_radius_mm=4.5,
+        sure_tumour_logit=5.0,
     ),
     "segnet": Plan(
         architecture={"name": "segnet", "width": 0.25},
@@ -131,15 +135,18 @@ def make_task(plan: Plan, labeller: Path | None, *, hold_out: bool) -> MaskTask:
         examples += kept
         chances = patient_balance(kept) * emphasis
         odds.append(share * chances / chances.sum())
-    return MaskTask(
+    task = MaskTask(
         examples,
         validation[::4],
         plan.regions,
         plan.modality,
         plan.image_size,
         np.concatenate(odds),
-        paint=paint if plan.is_painted else None,
     )
+    if labeller is None:
+        return task
+    # The labeller has seen the validation patients, and would teach what it knows of them.
+    return FineTuningTask(**vars(task), teacher=None if hold_out else labeller.read_bytes())
 
 
 def exported(model: bytes, plan: Plan) -> bytes:

@@ -14,11 +14,12 @@ from featurelung.features.intensity.densitometry import (
     mass_g,
 )
 from featurelung.features.shape.volume import voxel_ml
+from featurelung.image.distances import has_distances, rim_of
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.region import Region
 from featurelung.io.errors import ImageError
 from featurelung.lungs.regions import SIDES
-from featurelung.preprocessing.lung_zones import has_depth, peel, thirds
+from featurelung.preprocessing.lung_zones import PEEL_MM, thirds
 
 Row = dict[str, Any]
 
@@ -170,8 +171,8 @@ def measure_regions(lung: Region, ruler: Ruler, thresholds: Sequence[int]) -> di
         for side, chosen in sides.items():
             prefix = side.removesuffix("lung")
             rows |= {prefix + third: voxels.measure(span, chosen) for third, span in spans.items()}
-    if not ruler.is_xray and has_depth(image):
-        outer = voxels.pick(peel(image, whole))
+    if not ruler.is_xray and has_distances(image):
+        outer = voxels.pick(rim_of(whole, PEEL_MM, image))
         rows["lung_core"] = voxels.measure(chosen=~outer)
         rows["lung_peel"] = voxels.measure(chosen=outer)
     for name in image.masks:

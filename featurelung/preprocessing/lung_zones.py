@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from featurelung._estimator import POSITIVE, SEQUENCE, one_of, parameters
+from featurelung.image.distances import has_distances, rim_of
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.steps import ImageStep
-from featurelung.preprocessing.masks import near_border, with_region
+from featurelung.preprocessing.masks import with_region
 
 THIRDS = ("upper_lung", "middle_lung", "lower_lung")
 DEPTHS = ("lung_core", "lung_peel")
@@ -61,7 +61,7 @@ class LungZones(ImageStep):
 
     def _masks(self, image: LoadedImage) -> Masks:
         lung, zones = image.mask("lung"), {}
-        possible = THIRDS * has_height(image) + DEPTHS * has_depth(image)
+        possible = THIRDS * has_height(image) + DEPTHS * has_distances(image)
         wanted = possible if self.regions is None else self.regions
         if not set(wanted).isdisjoint(THIRDS):
             if not has_height(image):
@@ -70,7 +70,7 @@ class LungZones(ImageStep):
                 zones[name] = np.zeros(image.shape, bool)
                 zones[name][span] = lung[span]
         if not set(wanted).isdisjoint(DEPTHS):
-            outer = peel(image, lung, self.peel_mm)
+            outer = rim_of(lung, self.peel_mm, image)
             zones |= {"lung_core": lung ^ outer, "lung_peel": outer}
         masks = image.masks
         for name in wanted:
@@ -81,13 +81,6 @@ class LungZones(ImageStep):
 def has_height(image: LoadedImage) -> bool:
     """Tell whether the image's first axis runs along the body."""
     return image.shape[0] > 1 if image.ndim == 3 else image.units != "hu"
-
-
-def has_depth(image: LoadedImage) -> bool:
-    """Tell whether distances are known along every axis."""
-    if image.spacing is None:
-        return False
-    return not math.isnan(image.spacing[0]) or image.grid.offsets is not None
 
 
 def thirds(image: LoadedImage, lung: np.ndarray) -> dict[str, slice]:
@@ -102,10 +95,3 @@ def thirds(image: LoadedImage, lung: np.ndarray) -> dict[str, slice]:
     spans = map(slice, cuts[:-1], cuts[1:])
     # Slices rise towards the head, and rows go down from it.
     return dict(zip(THIRDS, list(spans)[:: -1 if image.ndim == 3 else 1], strict=True))
-
-
-def peel(image: LoadedImage, lung: np.ndarray, depth_mm: float = PEEL_MM) -> np.ndarray:
-    """Return the lung that lies within a distance of its surface."""
-    spacing = image.spacing if has_depth(image) else image.required_spacing()
-    assert spacing is not None
-    return near_border(lung, -depth_mm, spacing, image.grid.heights if image.ndim == 3 else None)

@@ -62,7 +62,7 @@ def clean_lung(
     # Thick slices hide the diaphragm, and the stomach then touches the lung.
     part = patches.parts(is_cut=gas_share[patches.lower] - gas_share[patches.upper] > _GAS_STEP)
     volume = np.bincount(part, patches.area)
-    bottom, top = _extent(part, patches.level)
+    bottom, top = patches.extents(part)
     centre = np.bincount(part, patches.area * patches.level) / volume
 
     large = np.flatnonzero(volume >= 0.25 * volume.max())
@@ -97,7 +97,7 @@ def clean_finding(
     reach = 1
     if spacing is not None and np.isfinite(spacing).all():
         reach = max(1, round(_PARTIAL_VOLUME_MM / spacing[0]))
-        bottom, top = _extent(part, patches.level)
+        bottom, top = patches.extents(part)
         is_flat = (top - bottom + 1) * spacing[0] < _LEAST_FINDING_MM
         # A part that the scan cuts off may be any size.
         is_whole = (bottom > 0) & (top < len(finding) - 1)
@@ -106,14 +106,6 @@ def clean_finding(
         inner = patches.count(lambda level: lung[max(level - reach, 0) : level + reach + 1].min(0))
         is_dropped |= np.bincount(part, inner) < 0.1 * volume
     patches.erase(is_dropped[part])
-
-
-def _extent(part: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each part's lowest and highest level."""
-    bottom, top = np.full(part.max() + 1, level.max()), np.zeros(part.max() + 1, int)
-    np.minimum.at(bottom, part, level)
-    np.maximum.at(top, part, level)
-    return bottom, top
 
 
 def _keep_within(masks: dict[str, np.ndarray], outer: str, inner: tuple[str, ...]) -> None:

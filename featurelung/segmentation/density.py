@@ -9,6 +9,7 @@ import numpy as np
 
 from featurelung.image.arrays import bounding_box, resize
 from featurelung.image.calibration import CalibratedSlice
+from featurelung.image.distances import has_distances
 from featurelung.image.hounsfield import as_hounsfield
 from featurelung.image.loaded import LoadedImage
 from featurelung.networks.framing import CT_WINDOW
@@ -67,8 +68,7 @@ def local_means(
         return cv2.GaussianBlur(small, (0, 0), across, None, down, cv2.BORDER_CONSTANT)
 
     planes = np.stack([sums(level) for level in levels.tolist()])
-    is_placed = image.spacing and (image.spacing[0] > 0 or image.grid.offsets is not None)
-    if len(levels) > 1 and is_placed:
+    if len(levels) > 1 and has_distances(image):
         gaps = np.subtract.outer(*[image.grid.heights[levels]] * 2) / _SMOOTHING_MM
         weights = np.where(np.abs(gaps) < 3, np.exp(-np.square(gaps) / 2), 0)
         planes = np.tensordot(weights.astype(np.float32), planes, 1)

@@ -47,6 +47,15 @@ def tidied(
     return logits
 
 
+def tidied_apart(logits: Logits, notes: Mapping[str, Any]) -> Logits:
+    """Apply the limits to each map, and leave it open which of the tumours are real."""
+    edges = {"lung": 0, "lesion": 0, "tumour": notes["tumour_edge"]}
+    return {
+        region: without_doubtful(logits[region] - edge, notes[f"least_{region}_peak"] - edge)
+        for region, edge in edges.items()
+    }
+
+
 def without_doubtful(logits: np.ndarray, least_peak: float) -> np.ndarray:
     """Drop the parts whose logit nowhere exceeds a peak."""
     if logits.max() <= 0:

@@ -14,18 +14,23 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import PATH, POSITIVE, SEQUENCE, integer, one_of, parameters, real
-from featurelung.execution.parallel import map_images
+from featurelung.execution.parallel import map_images, map_slices
+from featurelung.image.distances import has_distances
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import LungImage, as_images, patients_of
 from featurelung.networks import runtime
 from featurelung.networks.augmentation import Example
-from featurelung.networks.framing import SIDE_MULTIPLE, VIEWS
+from featurelung.networks.framing import SIDE_MULTIPLE, VIEWS, View
 from featurelung.networks.learner import Learner
 from featurelung.segmentation.cleanup import CLEANED_REGIONS, ERASED, LungSegmenter
-from featurelung.segmentation.logits import Logits, dense_lesion, tidied
+from featurelung.segmentation.logits import Logits, dense_lesion, tidied, tidied_apart
+from featurelung.segmentation.masses import settle_masses
 from featurelung.segmentation.thin_slices import segment_sparsely
 
 SHIPPED = "shipped"
+
+_SURE = "sure tumour"
+_NEVER = 100
 
 
 @parameters
@@ -207,35 +212,65 @@ class NetworkSegmenter(TrainableSegmenter):
     def _slice_masks(
         self, scan: LoadedImage, plane: Callable[[int], LoadedImage]
     ) -> Iterable[tuple[int, Masks]]:
-        is_placed = scan.spacing and (scan.spacing[0] > 0 or scan.grid.offsets is not None)
+        segment: Callable[[LoadedImage], Masks] = self._checked_masks
+        if self._settles_masses():
+            segment = self._candidates
         # What could hide between the slices is too small to survive the clean-up.
         is_cleaned = self._modality == "ct" and set(self.regions) <= set(CLEANED_REGIONS)
-        if not (self.max_gap_mm and is_placed and is_cleaned):
-            return super()._slice_masks(scan, plane)
-        return segment_sparsely(self._checked_masks, plane, scan.grid.heights, self.max_gap_mm)
+        if self.max_gap_mm and has_distances(scan) and is_cleaned:
+            return segment_sparsely(segment, plane, scan.grid.heights, self.max_gap_mm)
+        return enumerate(map_slices(lambda index: segment(plane(index)), scan.shape[0]))
+
+    def _tidy_scan(self, masks: dict[str, np.ndarray], scan: LoadedImage) -> Masks:
+        if not self._settles_masses():
+            return super()._tidy_scan(masks, scan)
+        radius = runtime.metadata(self.weights_)["least_tumour_radius_mm"]
+        settle_masses(masks, masks.pop(_SURE), radius, scan)
+        masks[ERASED] = np.zeros(scan.shape, bool)
+        tidy = super()._tidy_scan(masks, scan)
+        return {region: tidy[region] for region in self.regions}
+
+    def _settles_masses(self) -> bool:
+        """Tell whether the weights leave it to the whole scan to say what is a tumour."""
+        return runtime.metadata(self.weights_).get("least_tumour_radius_mm") is not None
+
+    def _candidates(self, image: LoadedImage) -> Masks:
+        """Return the masks of a scan's slice, each as if the others were not there."""
+        view, notes = self._view(image), runtime.metadata(self.weights_)
+        logits = self._tidy_logits(view, partial(tidied_apart, notes=notes), with_lesion=True)
+        logits[_SURE] = logits["tumour"] + notes["tumour_edge"] - notes["sure_tumour_logit"]
+        return {region: view.restore(values) for region, values in logits.items()}
 
     def _segment(self, image: LoadedImage) -> Masks:
+        view, notes = self._view(image), runtime.metadata(self.weights_)
+        tidy = partial(tidied, notes=notes, tidy_lung=self._tidy_lung)
+        wants_lesion = not {"lesion", "consolidation"}.isdisjoint(self.regions)
+        logits = self._tidy_logits(view, tidy, with_lesion=wants_lesion)
+        if "consolidation" in self.regions and "consolidation" not in logits:
+            logits["consolidation"] = dense_lesion(logits, view.pixels)
+        logits[ERASED] = np.zeros(1)
+        return {region: view.restore(logits[region]) for region in self.regions}
+
+    def _view(self, image: LoadedImage) -> View:
         fixed_height, fixed_width = runtime.input_shape(self.weights_)[2:]
         size = (
             (fixed_height, fixed_width)
             if fixed_height and fixed_width
             else self._size_for(self.weights_)
         )
-        view = VIEWS[self._modality](image.pixels, image.units, size)
+        return VIEWS[self._modality](image.pixels, image.units, size)
+
+    def _tidy_logits(
+        self, view: View, tidy: Callable[[Logits], Logits], *, with_lesion: bool
+    ) -> Logits:
         notes, raw = runtime.metadata(self.weights_), self._logits(view.pixels)
         if np.ptp(view.pixels) == 0:
-            return {region: np.zeros(image.shape, bool) for region in self.regions}
-        logits = tidied(raw, notes, self._tidy_lung)
-        wants_lesion = not {"lesion", "consolidation"}.isdisjoint(self.regions)
-        if notes.get("mirrors_lesions") and wants_lesion and logits["lesion"].max() > 0:
+            return {region: np.full_like(values, -_NEVER) for region, values in raw.items()}
+        logits = tidy(raw)
+        if notes.get("mirrors_lesions") and with_lesion and logits["lesion"].max() > 0:
             mirrored = self._logits(view.pixels[:, ::-1])["lesion"][:, ::-1]
-            logits = tidied(
-                raw | {"lesion": (raw["lesion"] + mirrored) / 2}, notes, self._tidy_lung
-            )
-        if "consolidation" in self.regions and "consolidation" not in logits:
-            logits["consolidation"] = dense_lesion(logits, view.pixels)
-        logits[ERASED] = np.zeros(1)
-        return {region: view.restore(logits[region]) for region in self.regions}
+            logits = tidy(raw | {"lesion": (raw["lesion"] + mirrored) / 2})
+        return logits
 
     def _logits(self, pixels: np.ndarray) -> Logits:
         names = self._regions_of(self.weights_)

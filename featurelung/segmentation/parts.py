@@ -59,6 +59,13 @@ class Patches:
         links = np.ones(kept.sum()), (self.lower[kept], self.upper[kept])
         return connected_components(coo_array(links, (len(self.level),) * 2), directed=False)[1]
 
+    def extents(self, part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lowest and the highest level of each of the parts that `parts` gave."""
+        bottom, top = np.full(part.max() + 1, self.level.max()), np.zeros(part.max() + 1, int)
+        np.minimum.at(bottom, part, self.level)
+        np.maximum.at(top, part, self.level)
+        return bottom, top
+
     def count(self, chosen: Callable[[int], np.ndarray]) -> np.ndarray:
         """Return how many of each patch's pixels are among those chosen for its slice."""
         return self._tally(lambda plane: chosen(plane.level)[self.box].view(np.uint8))
