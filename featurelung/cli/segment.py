@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import StrEnum
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 from featurelung.cli import options as o
@@ -22,8 +23,15 @@ def segment(
         MaskFormat | None,
         o.option(o.MEASURING, "seg is DICOM SEG. By default NIfTI for even scans, and else PNG."),
     ] = None,
+    segmenter: Annotated[
+        Path | None,
+        o.option(
+            o.MEASURING, "A saved segmenter that you trust: loading it runs code.", metavar="FILE"
+        ),
+    ] = None,
     laa: Annotated[
-        list[int] | None, o.option(o.MEASURING, "Another threshold for LAA.", metavar="HU")
+        list[int] | None,
+        o.option(o.MEASURING, "A further threshold for LAA, such as -960.", metavar="HU"),
     ] = None,
     dicom_ids: Annotated[
         bool, o.option(o.MEASURING, "Add DICOM's patient id and study date.", "--dicom-ids")
@@ -35,8 +43,8 @@ def segment(
     cache: o.Cache = None,
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Write masks, overlays, and each scan's lung volumes and densities."""
-    with running(jobs, *inputs) as run:
+    """Measure the lungs, their regions and findings, and write masks to check and correct."""
+    with running(jobs, *inputs, segmenter) as run:
         from featurelung.io.tables import write_table
         from featurelung.lungs import folder
         from featurelung.lungs.label_map import itk_snap_labels
@@ -45,9 +53,10 @@ def segment(
 
         names = (*folder.FOLDERS, *(f"{name}.csv" for name in TABLES), _CORRECTIONS, "scans.html")
         with results(out, names, overwrite, run.inputs) as draft, folder.unfinished(out) as waiting:
+            chosen = segmenter and run.load(segmenter)
             own_folders = [out / name for name in (*folder.FOLDERS, folder.UNFINISHED)]
             work = run.read(inputs, "scan", skip=own_folders, units=units)
-            tasks = plan_tasks(work, None, modality, laa or (), cache or False, any_image)
+            tasks = plan_tasks(work, chosen, modality, laa or (), cache or False, any_image)
             written = run_tasks(work, tasks, partial(folder.write_scan, waiting, format))
             if n_resumed := sum(scan.is_resumed for scan in written.values()):
                 say(f"Took {n_resumed} of {len(written)} results from a run that was stopped.")

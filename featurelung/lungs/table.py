@@ -14,6 +14,10 @@ from featurelung.execution.cache import Memory
 from featurelung.image.mask_names import scan_stems
 from featurelung.image.record import LungImage
 from featurelung.image.sources import Source
+from featurelung.image.steps import ImageStep
+from featurelung.inference.inputs import read_inputs
+from featurelung.inference.modality.recogniser import expected_modality
+from featurelung.inference.resolver import resolve
 from featurelung.inference.screening import NOUNS, recognise, refuse_others
 from featurelung.inference.worklist import NO_LUNG, OK, Worklist, join_cells
 from featurelung.lungs.regions import segmented
@@ -47,6 +51,80 @@ class Task:
         return self
 
 
+def measure_lungs(
+    inputs: Any,
+    segmenter: Any = None,
+    *,
+    table: str | Sequence[str] = "scans",
+    laa: Sequence[int] = (),
+    dicom_ids: bool = False,
+    modality: str | None = None,
+    any_image: bool = False,
+    n_jobs: int | None = None,
+    memory: Memory = True,
+    verbose: bool = False,
+    **options: Any,
+) -> Any:
+    """Return the tables of `featurelung segment`: the lungs' volumes, densities and findings.
+
+    A file that is broken or of another kind costs only its own row. A manifest's masks, and a
+    record's masks and annotations, replace the segmenter's of the same name, and any others are
+    measured as further regions. Read the column `doubts` before the numbers.
+
+    Parameters
+    ----------
+    inputs : path, Dataset, or list of paths, records or arrays
+        CT scans, slices or X-rays. A path may be a manifest, or a folder to search.
+    segmenter : step or pipeline of steps, optional
+        It is used as it is, and every mask that it attaches is measured, on the unfiltered image.
+        By default DeepLab for CT and the U-Net for X-rays.
+    table : {"scans", "regions", "findings"} or a list of them, default "scans"
+        Whether a row is an input, one of its regions, or one of its tumours and lesions.
+    laa : sequence of int, optional
+        Thresholds in HU for the low-attenuation area, beside -950, -910 and -856.
+    dicom_ids : bool, default False
+        Whether to add `dicom_patient_id` and `study_date`.
+    modality : {"ct", "xray"}, optional
+        The only kind to measure. By default the segmenter's kind, or else both.
+    any_image : bool, default False
+        Whether to measure images that look like another kind too.
+    n_jobs : int, optional
+        Images measured at once.
+    memory : bool or path, default True
+        Where the default segmenters cache their masks.
+    verbose : bool, default False
+        Whether to show progress.
+    **options
+        For `load_dataset`, such as `units`.
+
+    Returns
+    -------
+    DataFrame, or for a list of tables a dict of them
+        docs/whole-lung.md defines the columns.
+
+    See Also
+    --------
+    LungSides, LungZones, DensitometryFeatures : The same regions and measures, in a pipeline.
+    extract : A pipeline's features as a table.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> scans = fl.make_phantoms(1, 12, size=96, sample="scan", random_state=0).images
+    >>> fl.measure_lungs([*scans, "missing.nii"])["status"].tolist()
+    ['ok', 'error']
+    >>> fl.measure_lungs(scans, table="regions")["region"].tolist()[:4]
+    ['lung', 'right_lung', 'left_lung', 'upper_lung']
+    """
+    wanted = [table] if isinstance(table, str) else list(table)
+    if not set(wanted) <= set(TABLES):
+        raise ValueError(f"table must be one of {TABLES}, or a list of them. Got {table!r}.")
+    work = read_inputs(inputs, "scan", n_jobs=n_jobs, verbose=verbose, **options)
+    tasks = plan_tasks(work, segmenter, modality, laa, memory, any_image)
+    tables = tables_of(work, tasks, run_tasks(work, tasks, _measure_task), dicom_ids)
+    return tables[table] if isinstance(table, str) else {name: tables[name] for name in wanted}
+
+
 def plan_tasks(
     work: Worklist,
     segmenter: Any,
@@ -60,6 +138,16 @@ def plan_tasks(
         raise ValueError(
             f"A threshold for LAA is a whole number of HU below 0, such as -960. Got {thresholds}."
         )
+    if modality not in (None, *NOUNS):
+        raise ValueError(f"modality must be 'ct', 'xray' or None. Got {modality!r} instead.")
+    if segmenter is not None:
+        steps = resolve(segmenter).steps
+        if not all(isinstance(step, ImageStep) for step in steps):
+            raise ValueError(
+                "The segmenter must be a step that attaches masks, such as DeepLabSegmenter(), or a"
+                f" pipeline of only such steps and filters. Got {type(steps[-1]).__name__} in it."
+            )
+        modality = modality or expected_modality(segmenter)
     kinds = recognise(work, turn_back=not any_image)
     if not any_image:
         refuse_others(work, kinds, *([modality] if modality else NOUNS))
@@ -122,7 +210,7 @@ def tables_of(
     return tables
 
 
-def measure_task(task: Task) -> Measured:
+def _measure_task(task: Task) -> Measured:
     """Segment and measure one input."""
     return measure(segmented(task.record, task.segmenter), task.modality, task.thresholds)
 

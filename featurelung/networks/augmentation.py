@@ -81,7 +81,7 @@ class CTAugmenter:
                     pixels, free, self.lesions.draw(rng), rng
                 )
                 targets.pop("consolidation", None)
-            elif self.tumours and is_healthy and "tumour" in targets and rng.random() < 0.4:
+            elif self.tumours and is_healthy and "tumour" in targets and rng.random() < 0.6:
                 pixels, targets = _paste_tumour((pixels, targets), self.tumours.draw(rng), rng)
         angle = rng.uniform(-15, 15)
         if rng.random() < 0.2:

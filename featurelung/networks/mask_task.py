@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +34,7 @@ class MaskTask:
     """Examples teach only the regions that are annotated in them.
 
     `odds` are the chances of drawing each example; by default patients are balanced.
-    `loss_name` is "dice" or "dice+entropy". `paint` may alter an example before it is augmented.
+    `loss_name` is "dice" or "dice+entropy".
     """
 
     examples: Sequence[Example]
@@ -45,7 +45,6 @@ class MaskTask:
     odds: np.ndarray | None = None
     augment: bool = True
     loss_name: str = "dice+entropy"
-    paint: Callable[[Example, np.random.Generator], Example] | None = None
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -55,9 +54,7 @@ class MaskTask:
         odds = patient_balance(self.examples) if self.odds is None else self.odds
         augmenter = AUGMENTERS[self.modality](self.examples, self.image_size)
         for drawn in rng.choice(len(self), (math.ceil(len(self) / size), size), p=odds):
-            examples = [self.examples[index] for index in drawn]
-            if self.paint:
-                examples = [self.paint(example, rng) for example in examples]
+            examples = [self._drawn(index, rng) for index in drawn]
             yield self._stack([augmenter(e, rng) if self.augment else e.unpack() for e in examples])
 
     def validation_batches(self, size: int) -> Iterator[Batch]:
@@ -87,6 +84,9 @@ class MaskTask:
     def identity(self) -> Any:
         """Return all that the run depends on."""
         return self
+
+    def _drawn(self, index: int, rng: np.random.Generator) -> Example:
+        return self.examples[index]
 
     def _stack(self, samples: Sequence[Sample]) -> Batch:
         height, width = np.max([pixels.shape for pixels, _ in samples], axis=0)
