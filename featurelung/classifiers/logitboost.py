@@ -46,6 +46,8 @@ class LogitBoostClassifier(Classifier):
     ----------
     feature_importances_ : array of shape (n_features,)
         Each feature's share of the fall in squared error.
+    mean_ : array of shape (n_features,)
+        The training rows' mean, which `explain` compares with unless it is given a background.
     trees_ : dict of arrays
         The `feature`, `threshold`, `left` and `value` of all nodes, tree after tree.
     roots_ : array of shape (n_estimators, n_trees_per_round)
@@ -90,6 +92,7 @@ class LogitBoostClassifier(Classifier):
         if not weights.any():
             raise ValueError("Every sample has a weight of zero.")
         X, labels, weights = X[weights > 0], labels[weights > 0], weights[weights > 0]
+        self.mean_ = X.mean(axis=0)
         grower = TreeGrower(
             X,
             weights,

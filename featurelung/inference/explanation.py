@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 from sklearn.pipeline import make_pipeline
 
 from featurelung._estimator import parameters
+from featurelung._warnings import SafeguardWarning
 from featurelung.execution.call import sharing_results
 from featurelung.image.arrays import bounding_box, whole_box
 from featurelung.image.loaded import LoadedImage, Masks
@@ -43,7 +45,7 @@ class Explanation:
         regressor's number.
     features : DataFrame
         Each feature's `value`, mean `reference` and `contribution`, largest first. Empty for a
-        network that takes pictures.
+        network that takes pictures, and without a background to compare with.
     reference_score : float
         The mean score of the reference rows. With the contributions, it sums to `score`.
     image : LungImage
@@ -104,7 +106,7 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
         One slice, X-ray or scan, of the kind that the model was fitted on.
     background : list of images, optional
         Where the reference rows come from. By default the training features that `evaluate`
-        recorded, or else the centre that a scaler has learnt. Failing both, it is needed.
+        recorded, or else the centre that the step after the extractor has learnt.
 
     Returns
     -------
@@ -134,11 +136,11 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
         score = float(outcome.explained(model, label, images)[0])
         hidden, paint = _occlusions(shown, {region for _, region in structure.measured})
         features = structure.features(images)
-        if features is None:
+        references = None if features is None else _references(structure, background)
+        if features is None or references is None:
             falls = paint(score - outcome.explained(rest, label, hidden))
             table = pd.DataFrame(columns=["value", "reference", "contribution"])
             return Explanation(label, score, table, np.nan, shown, falls)
-        references = _references(structure, background)
         occluded = resolve(rest).features(hidden)
     assert occluded is not None
     row = features.table.iloc[0].astype(float)
@@ -165,22 +167,25 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
     return Explanation(label, score, table, reference, shown, paint(falls), is_estimated)
 
 
-def _references(structure: Structure, background: Any) -> np.ndarray:
+def _references(structure: Structure, background: Any) -> np.ndarray | None:
     if background is not None:
         features = structure.features(as_images(background))
         assert features is not None
         return levels_of(features.table)
     if profile := training_record(structure.model).get("profile"):
         return profile["levels"]
-    # A scaler that gets the features as they are measured has kept their centre.
-    scaler = structure.steps[len(structure.image_steps) + 1 :][:1]
-    for name in ("mean_", "center_") if scaler and len(structure.branches) == 1 else ():
-        if getattr(scaler[0], name, None) is not None:
-            return getattr(scaler[0], name)[None]
-    raise ValueError(
-        "The model does not know its training features, so there is nothing to compare the image"
-        " with. Pass some training images as background=."
+    # A scaler or a classifier that gets the features as they are measured has kept their centre.
+    first = structure.steps[len(structure.image_steps) + 1 :][:1]
+    for name in ("mean_", "center_") if first and len(structure.branches) == 1 else ():
+        if getattr(first[0], name, None) is not None:
+            return getattr(first[0], name)[None]
+    warnings.warn(
+        "The model does not know its training features, so there is a map but no contributions."
+        " Pass some training images as background=.",
+        SafeguardWarning,
+        stacklevel=3,
     )
+    return None
 
 
 def _mixed(references: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -167,18 +167,20 @@ def _distances(scores: np.ndarray, n_rows: int) -> np.ndarray:
 
 
 def _limit(distances: np.ndarray, owner: np.ndarray, rate: float) -> float:
-    """Return the larger of the conformal limit and the normal prediction limit of the logarithms.
+    """Return the conformal limit for a new patient, extended where the patients are too few.
 
-    The first holds for any distribution, but cannot promise less than one patient in all of them.
+    That limit holds for any distribution, but cannot promise less than one in all the patients. So
+    it is raised to the normal prediction limit of the logarithms, fitted to their upper half.
     """
     n_patients = owner.max() + 1
     weights = 1 / np.bincount(owner)[owner]
-    share = min(1, (1 - rate) * (n_patients + 1) / n_patients)
-    conformal = np.quantile(distances, share, weights=weights, method="inverted_cdf")
-    logs = np.log(np.maximum(distances, 0.1 * np.median(distances) + 1e-12))
-    mean = np.average(logs, weights=weights)
-    variance = np.sum(weights * (logs - mean) ** 2) / (n_patients - 1) * (1 + 1 / n_patients)
-    return float(max(conformal, np.exp(mean + stats.t.isf(rate, n_patients - 1) * variance**0.5)))
+    shares = 0.5, min(1, (1 - rate) * (n_patients + 1) / n_patients)
+    median, conformal = np.quantile(distances, shares, weights=weights, method="inverted_cdf")
+    if median == 0:
+        return float(conformal)
+    excess = np.log(np.maximum(distances / median, 1))
+    variance = 2 * np.average(excess**2, weights=weights) * (1 + 1 / n_patients)
+    return float(max(conformal, median * np.exp(stats.t.isf(rate, n_patients / 2) * variance**0.5)))
 
 
 def _by_limits_of_format_2(

@@ -23,7 +23,8 @@ def agreement_scorer(
 
     The correlation is between the ranks of the truth and of `ranked`, each within its stratum.
     Kappa has quadratic weights, and takes each prediction for the nearest grade. The unseen
-    patient lies at an end of the scale, and is predicted rightly or at the middle.
+    patient lies at an end of the scale, and is predicted rightly or at the middle. Where the scale
+    has no end, their error may also exceed all that were seen.
     """
     ranks = _centred_ranks(truth, strata), _centred_ranks(ranked, strata)
     pairs = {"values": (truth, predicted), "ranks": ranks}
@@ -47,6 +48,11 @@ def agreement_scorer(
                 if grades is not None:
                     metrics["weighted_kappa"] = agreements["grades"]["kappa"]
                 yield metrics
+        if grades is None:
+            errors = _errors_beyond(np.abs(truth - predicted), len(unseen))
+            added = size * unseen[:, None] * _moments(0 * errors, errors)
+            agreement = _agreement(sums["values"] + added)
+            yield {name: agreement[name] for name in ("mae", "rmse")}
 
     return scorer
 
@@ -61,6 +67,19 @@ def intraclass_correlation(tables: np.ndarray) -> np.ndarray:
         within = values.var(axis=0, ddof=1).mean(axis=0)
         icc = (between - within) / (between + (len(values) - 1) * within)
     return np.ma.masked_where(is_constant, icc).filled(np.nan)
+
+
+def _errors_beyond(errors: np.ndarray, count: int) -> np.ndarray:
+    """Draw errors above the largest, from a Pareto tail with Hill's (1975) estimate of its index.
+
+    Skewed errors owe much of their mean to a few that a small study has not met.
+    """
+    ordered = np.sort(errors[errors > 0])
+    n_largest = int(np.sqrt(len(ordered)))
+    if n_largest < 2:
+        return np.full(count, errors.max())
+    index = np.mean(np.log(ordered[-n_largest:] / ordered[-n_largest - 1]))
+    return ordered[-1] * np.exp(index * np.random.default_rng(0).exponential(size=count))
 
 
 def _centred_ranks(values: np.ndarray, strata: np.ndarray) -> np.ndarray:

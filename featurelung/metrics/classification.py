@@ -35,7 +35,8 @@ def classification_metrics(
         `positive` if that is given, and else of the second label, as from `decision_function`.
     positive : label, optional
         Of two classes, the one that sensitivity is about. By default the rival of a class whose
-        whole name says that it is healthy, such as "normal", and failing that the second.
+        whole name says that it is healthy, such as "normal", else X beside "non-X", else the
+        second.
     labels : sequence, optional
         The classes, in the order of the score's columns. By default those seen, sorted.
 

@@ -78,13 +78,13 @@ class Resampled:
 
 
 def refitting_inflation(n_tests: np.ndarray, n_trained: float) -> float:
-    """Return Nadeau and Bengio's variance as a multiple of the bootstrap's.
+    """Return a figure's variance under refitting, as a multiple of the bootstrap's.
 
     `n_tests` is how many splits test each patient, and `n_trained` how many patients a split trains
-    on. In units of one patient's variance, theirs is 1 / all tests + 1 / training patients.
+    on. Nadeau and Bengio add one patient's variance divided by that number.
     """
-    bootstrap = np.sum(n_tests**2) / np.sum(n_tests) ** 2
-    return max(1.0, float((1 / np.sum(n_tests) + 1 / n_trained) / bootstrap))
+    effective_patients = np.sum(n_tests) ** 2 / np.sum(n_tests**2)
+    return float(1 + effective_patients / n_trained)
 
 
 def unseen_rows(patients: np.ndarray, successes: np.ndarray | None = None) -> float:

@@ -39,7 +39,11 @@ def known_positive(classes: Sequence[Any], positive: Any = None) -> int | None:
 def reported_positive(classes: Sequence[Any], positive: Any = None) -> int | None:
     """Return the position of the class that sensitivity is about; `None` where it is a mean."""
     known = known_positive(classes, positive)
-    return len(classes) - 1 if known is None and len(classes) <= 2 else known
+    if known is not None or len(classes) > 2:
+        return known
+    # Labels such as "covid" and "non-covid" are about the first, be it the disease or not.
+    is_negated = ["non" in _words(label) for label in classes]
+    return 0 if is_negated == [False, True] else len(classes) - 1
 
 
 def _words(label: Any) -> list[str]:

@@ -13,7 +13,7 @@ from helpers import write_dicom
 from sklearn.pipeline import make_pipeline
 
 import featurelung as fl
-from featurelung.cli import segment
+from featurelung.lungs import table as table_module
 from featurelung.inference.worklist import Worklist
 
 
@@ -278,12 +278,14 @@ def test_other_columns_are_named_and_kept_as_text(trained, study, tmp_path):
 @pytest.mark.parametrize("command", ["segment", "extract", "train", "evaluate", "predict"])
 def test_files_that_go_or_break_mid_run_cost_only_their_rows(trained, study, monkeypatch, command):
     # Each command's last pass over the files.
-    owner, name = (segment, "run_tasks") if command == "segment" else (Worklist, "run_on_usable")
-    last_pass = getattr(owner, name)
+    owner, name = (table_module, "run_tasks") if command == "segment" else (Worklist, "run_on_usable")
+    last_pass, calls = getattr(owner, name), []
 
     def after_losses(*arguments):
-        study.with_name("4.png").unlink()
-        study.with_name("9.png").write_bytes(b"\x89PNG oops")
+        calls.append(arguments)
+        if len(calls) == (1 if command == "segment" else 2):
+            study.with_name("4.png").unlink()
+            study.with_name("9.png").write_bytes(b"\x89PNG oops")
         return last_pass(*arguments)
 
     monkeypatch.setattr(owner, name, after_losses)

@@ -19,9 +19,10 @@ def scans_with_ids(folder, column):
     return fl.load_dataset(folder, sample="scan")
 
 
-@pytest.mark.parametrize("column", ["Patient ID", "Subject", "subject_id", "MRN", "Case ID"])
-def test_usual_names_for_the_patient_column(tmp_path, column):
-    assert len(set(scans_with_ids(tmp_path, column).patients)) == 6
+def test_a_column_that_would_join_scans_is_named_and_not_guessed(tmp_path):
+    with pytest.warns(fl.FeaturelungWarning, match="mrn"):
+        assert len(set(scans_with_ids(tmp_path, "MRN").patients)) == 12
+    assert len(set(fl.load_dataset(tmp_path, sample="scan", patient="MRN").patients)) == 6
 
 
 @pytest.mark.parametrize(("column", "warns"), [("case", True), ("patient", False)])

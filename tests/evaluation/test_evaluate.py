@@ -36,7 +36,8 @@ def pipeline(*tail):
 
 
 def warned(result):
-    return set(result.findings.query("is_warning")["check"])
+    # Two dozen phantoms are always too few for the features; that warning has a test of its own.
+    return set(result.findings.query("is_warning")["check"]) - {"few events"}
 
 
 def with_pixels(data, change):
@@ -168,7 +169,7 @@ def test_intervals_resample_patients_and_not_slices(cohort):
 def test_labels_that_vary_within_a_patient(cohort):
     data = replace(cohort, frame=cohort.frame.assign(patient=[f"p{i // 6}" for i in range(72)]))
     result = fl.evaluate(pipeline(), data, **QUICK)
-    assert set(result.metrics["level"]) == {"image", "scan"}
+    assert set(result.metrics["level"]) == {"image"}  # No scan is free of the disease.
     assert result.level == "image"
     assert "labels vary" in set(result.findings["check"])
     assert "shuffled labels" not in set(result.findings["check"])
@@ -287,7 +288,7 @@ def test_report_in_a_browser(cohort, tmp_path):
         assert page.locator("script").count() == 0
         assert hostile in page.inner_text("body")
         assert page.locator("h2").first.inner_text() == "Verdict"
-        assert page.locator(".charts img").count() == 5
+        assert page.locator(".charts img").count() == 6
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 100)")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         assert [url for url in requests if not url.startswith("data:")] == [
@@ -343,7 +344,8 @@ def test_classifiers_made_of_pairs(cohort, last):
 def test_own_regions_raise_no_warning_unless_having_one_tells(cohort):
     model = make_pipeline(fl.AnnotatedMask("lung"), fl.IntensityFeatures(), SVC())
     found = fl.evaluate(model, cohort, cv=2, audit=False, n_resamples=0).findings
-    assert found.set_index("check")["is_warning"].to_dict() == {"annotations": False}
+    assert "annotations" in set(found["check"])
+    assert not found["is_warning"].any()
 
 
 def test_listed_rows_are_refused_once_rows_are_set_aside(cohort):

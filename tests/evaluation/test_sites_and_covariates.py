@@ -125,7 +125,7 @@ def test_each_site_is_tested_by_a_model_of_the_others(study, scans):
     assert predictions.groupby(sites)["split"].nunique().tolist() == [1, 1, 1]
     assert (study.splits["train_images"] + study.splits["test_images"] == 24).all()
     assert "without their labels" in str(study)
-    assert not study.warnings
+    assert set(study.findings.query("is_warning")["check"]) == {"few events"}
     assert len(pickle.loads(pickle.dumps(study.models["elm"])).predict(scans.images)) == 24
 
 
@@ -158,8 +158,8 @@ def test_volume_alone_stands_beside_a_model_of_a_region(study, scans):
     np.testing.assert_allclose(
         tested["score_lesion"], plain.predict_proba(sizes[is_tested, None])[:, 1]
     )
-    assert "volume alone gives" in study.verdict[1]
-    assert "covariates alone gives" in study.verdict[2]
+    assert "does not clearly beat volume alone" in study.verdict[0]
+    assert str(study).count("volume alone gives") == str(study).count("covariates alone gives") == 1
     assert study.compare("elm", "volume alone").loc["auc"].notna().all()
 
 

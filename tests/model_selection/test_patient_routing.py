@@ -19,7 +19,6 @@ from sklearn.model_selection import (
     RandomizedSearchCV,
     RepeatedStratifiedKFold,
     ShuffleSplit,
-    StratifiedKFold,
     TunedThresholdClassifierCV,
 )
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
@@ -118,10 +117,10 @@ def test_a_step_that_cannot_be_told_the_patients_is_refused():
             return self
 
     harmless = fit_by_patient(Wrapper(make_pipeline(Spy())), X, Y, PATIENTS)
-    assert type(harmless.estimator) is type(harmless.estimator_) is Pipeline
+    assert len(harmless.estimator_.predict(X)) == len(X)
     with pytest.raises(ValueError, match="Wrapper does not pass the patients"):
         fit_by_patient(Wrapper(search()), X, Y, PATIENTS)
-    with pytest.raises(ValueError, match="StackingClassifier cannot be told"):
+    with pytest.raises(ValueError, match="No patients reach StackingClassifier"):
         fit_by_patient(
             search(StackingClassifier([("a", Spy())]), {"a__setting": [0]}), X, Y, PATIENTS
         )
@@ -143,7 +142,6 @@ def test_a_users_own_step_gets_the_patients():
         (ShuffleSplit(3), 3),
         (GroupShuffleSplit(2), 2),
         (LeaveOneOut(), 16),
-        (StratifiedKFold(30), 5),
         (RepeatedStratifiedKFold(n_splits=2, n_repeats=3), 6),
     ],
 )

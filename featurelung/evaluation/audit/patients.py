@@ -14,8 +14,8 @@ from featurelung.inference.worklist import OK
 from featurelung.io.errors import listing
 
 _ENOUGH_PATIENTS = 10
-# Vittinghoff and McCulloch 2007.
-_EVENTS_PER_FEATURE = 5
+# The usual rule of thumb for a model without a penalty (Peduzzi et al. 1996).
+_EVENTS_PER_FEATURE = 10
 
 
 def check_ids(context: Context) -> Iterator[Finding]:
@@ -113,7 +113,7 @@ def check_table(context: Context) -> Iterator[Finding]:
 
 
 def check_events(context: Context) -> Iterator[Finding]:
-    """Warn where the training patients have too few events for the features that a model gets."""
+    """Say where the events are few for the features, and warn where they are fewer."""
     study, trial = context.study, context.trial
     n_features = getattr(trial.structure.steps[-1], "n_features_in_", None)
     if study.is_outside or not n_features:
@@ -127,9 +127,9 @@ def check_events(context: Context) -> Iterator[Finding]:
         yield Finding(
             "few events",
             f"The model learns {n_features} features from {n_events} events among the training"
-            f" patients. With under {_EVENTS_PER_FEATURE} a feature it rests on its penalty: the"
-            " test scores hold, but which features it uses would change with other patients.",
-            is_warning=True,
+            " patients, which are too few to estimate each one's effect. The test scores hold, but"
+            " which features it uses would change with other patients.",
+            is_warning=n_events < n_features,
             value=n_events / n_features,
         )
 
