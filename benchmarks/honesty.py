@@ -226,7 +226,9 @@ def numbers():
         rows.append({"Splits": name})
         for n_tested in (30, 200, 600):
             n_patients = n_tested if "cv" in protocol else round(n_tested / 0.3)
-            found = pd.DataFrame(skewed_coverage(n_patients, s, protocol, N_STUDIES) for s in (0, 2))
+            found = pd.DataFrame(
+                skewed_coverage(n_patients, s, protocol, N_STUDIES) for s in (0, 2)
+            )
             rows[-1][f"{n_tested} test patients"] = "; ".join(f"{v:.0%}" for v in found.min())
     publish("docs/evaluation.md", "numbers", markdown(rows))
 

@@ -73,12 +73,9 @@ from .inference.modality.recogniser import recognise_modality as recognise_modal
 from .inference.pooling import SlicePooler as SlicePooler
 from .inference.prediction import predict as predict
 from .io.errors import ImageError as ImageError
-<<<<<<< Updated upstream
+from .lungs.table import measure_lungs as measure_lungs
 from .lungs.teaching import Teaching as Teaching
 from .lungs.teaching import teach as teach
-=======
-from .lungs.table import measure_lungs as measure_lungs
->>>>>>> Stashed changes
 from .metrics.classification import classification_metrics as classification_metrics
 from .metrics.kaplan_meier import hazard_ratios as hazard_ratios
 from .metrics.kaplan_meier import kaplan_meier as kaplan_meier

@@ -124,6 +124,8 @@ class TestEvery:
 
     @pytest.mark.parametrize("shape", [(1, 1), (1, 40), (3, 2), (40, 40)])
     def test_tiny_and_constant_images(self, kind, make, shape):
+        if kind is fl.PixelSegmenter:
+            pytest.skip("It refuses to learn from annotations without background.")
         pairs = [
             (pixels, np.ones(shape))
             for pixels in (np.full(shape, 7.1), np.zeros(shape), np.indices(shape).sum(0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -72,9 +73,12 @@ class Trial:
     def fit(self, rows: np.ndarray, *, guard: bool) -> SlicePooler:
         """Return the model as fitted on some rows. One that came fitted stays as it is."""
         cohort, n_jobs = self.study.cohort, self.study.settings.n_jobs
-        if not len(rows):
-            return SlicePooler.from_fitted(self.estimator, n_jobs=n_jobs)
         settings = self.study.outcome.settings()
+        if not len(rows):
+            pooler = copy.copy(SlicePooler.from_fitted(self.estimator, n_jobs=n_jobs))
+            # It answers this study's question, such as its horizon, and not that of its training.
+            pooler.training_record_ = pooler.training_record_ | settings
+            return pooler
         focal_class = settings.get("positive") if cohort.has_slice_labels else None
         pooler = SlicePooler(
             self.estimator,

@@ -13,8 +13,8 @@ from helpers import write_dicom
 from sklearn.pipeline import make_pipeline
 
 import featurelung as fl
-from featurelung.lungs import table as table_module
 from featurelung.inference.worklist import Worklist
+from featurelung.lungs import table as table_module
 
 
 @pytest.fixture(scope="module")
@@ -278,7 +278,9 @@ def test_other_columns_are_named_and_kept_as_text(trained, study, tmp_path):
 @pytest.mark.parametrize("command", ["segment", "extract", "train", "evaluate", "predict"])
 def test_files_that_go_or_break_mid_run_cost_only_their_rows(trained, study, monkeypatch, command):
     # Each command's last pass over the files.
-    owner, name = (table_module, "run_tasks") if command == "segment" else (Worklist, "run_on_usable")
+    owner, name = (
+        (table_module, "run_tasks") if command == "segment" else (Worklist, "run_on_usable")
+    )
     last_pass, calls = getattr(owner, name), []
 
     def after_losses(*arguments):
