@@ -62,7 +62,7 @@ class RiskGroups:
         """Put the scores into words."""
         ratio, low, high, p = self.scores()
         if np.isnan(p):
-            return "no hazard ratio (no split has both groups at risk at an event)"
+            return "no hazard ratio (no split has both groups to compare)"
         test = "log-rank p < 0.001" if p < 0.001 else f"log-rank p = {p:.2g}"
         if np.isnan(low):
             return f"no finite hazard ratio ({test})"
