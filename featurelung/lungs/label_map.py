@@ -108,6 +108,7 @@ def _segments(path: Path) -> dict[str, int | str]:
         reader = files.reader_of(path)
         segments = list(reader.read_segments(path)) if hasattr(reader, "read_segments") else []
         if segments:
+            _check_all_named(path, reader.decode_layers(path), segments)
             names = [_column_name(segment) for segment in segments]
             labels: list[int | str] = [segment.name for segment in segments]
         else:
@@ -118,6 +119,16 @@ def _segments(path: Path) -> dict[str, int | str]:
     if len(set(names)) < len(names):
         raise ImageError(str(path), f"has two segments of one name, in {names}. Rename one")
     return dict(zip(names, labels, strict=True))
+
+
+def _check_all_named(path: Path, values: np.ndarray, segments: list[Segment]) -> None:
+    """An editor that keeps the header as it is adds a label without adding its name."""
+    if unnamed := set(np.unique(values[values != 0]).tolist()) - {s.number for s in segments}:
+        raise ImageError(
+            str(path),
+            f"holds the label {min(unnamed):g}, which its header does not name. Save the map as"
+            " .nii.gz, and give that file as the corrected_mask",
+        )
 
 
 def _column_name(segment: Segment) -> str:

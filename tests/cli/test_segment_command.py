@@ -107,6 +107,15 @@ def test_an_edited_label_map_is_the_one_measured(segmented, tmp_path, ending):
     assert row["label_6_volume_ml"] == 0.54
 
 
+def test_a_label_that_the_header_does_not_name_is_not_dropped(segmented, tmp_path):
+    image = SimpleITK.ReadImage(segmented[0] / "out" / "labels" / "a whole.seg.nrrd")
+    image[3, 4, 5] = 6
+    SimpleITK.WriteImage(image, tmp_path / "a.seg.nrrd")
+    (tmp_path / "m.csv").write_text(f"image,corrected_mask\n{segmented[0]}/in/a whole,a.seg.nrrd")
+    with pytest.raises(ValueError, match="label 6, which its header does not name"):
+        fl.measure_lungs(tmp_path / "m.csv")
+
+
 def test_a_label_map_lies_on_a_scan_that_is_stored_turned(tmp_path):
     pixels = fl.make_phantoms(1, 8, size=96, sample="scan", random_state=0).images[0].pixels
     scan = SimpleITK.GetImageFromArray(pixels)
