@@ -31,6 +31,8 @@ def settle_masses(
         mass[level] = dense[level] | tumour[level]
     for place, share in local_means(mass, tumour.__getitem__, scan):
         tumour[place] = mass[place] & (share > 0.5)
+        dense[place] = mass[place] & (dense[place] | ~tumour[place])
+        lesion[place] |= dense[place]
     _erase_unlikely(tumour, sure, least_radius_mm, scan)
     for level in np.flatnonzero(tumour.any(axis=(1, 2))):
         lung[level] |= tumour[level]
