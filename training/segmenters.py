@@ -81,8 +81,8 @@ PLANS = {
         shares=TUMOUR_SHARES,
         modality="ct",
         image_size=320,
-        validated=(21, 6e-4),
-        final=(16, 4e-4),
+        validated=(11, 6e-4),
+        final=(9, 4e-4),
         is_fine_tuned=True,
         # The first layers have learnt CT already, and would take two fifths of the time.
         frozen=("shallow",),

@@ -46,10 +46,15 @@ def scans() -> list[fl.LungImage]:
     return list(fl.load_dataset(folder() / "manifest.csv", sample="scan").images)
 
 
+def training_scans() -> list[fl.LungImage]:
+    """Return the scans that the weights learn from."""
+    return [scan for scan in scans() if scan.patient not in KEPT_ASIDE]
+
+
 def labelled_slices(labeller: Path | None) -> Iterator[tuple[fl.LungImage, Masks, bool]]:
     """Yield slices, their masks, and whether the labeller is known to be wrong about them."""
     segmenter = fl.DeepLabSegmenter(regions=("lung", "lesion", "tumour"), weights=labeller)
-    for record in segmenter.transform([scan for scan in scans() if scan.patient not in KEPT_ASIDE]):
+    for record in segmenter.transform(training_scans()):
         scan = record.load()
         found, drawn = dict(scan.masks), dict(scan.annotations)
         if "effusion" in drawn:
