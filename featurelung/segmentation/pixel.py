@@ -33,13 +33,8 @@ from featurelung.segmentation.pixel_features import (
     spaced_slices,
 )
 from featurelung.segmentation.pixel_labels import BACKGROUND, WAYS, Labels, read_labels
-from featurelung.segmentation.pixel_training import (
-    Example,
-    Rule,
-    chosen_slices,
-    learn,
-    probabilities,
-)
+from featurelung.segmentation.pixel_sampling import Example, chosen_slices
+from featurelung.segmentation.pixel_training import Rule, learn, probabilities
 
 _MOST_UNSEARCHED = 0.2
 

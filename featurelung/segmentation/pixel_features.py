@@ -6,7 +6,7 @@ Saved classifiers count on these columns and their order, so a change to them is
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -25,6 +25,8 @@ _LARGEST_SIDE = 4096
 # Distances stop here, so that "far away" and "not on this slice" are the same.
 _FAR_MM = 60.0
 _CONTEXT_MM = 4.0
+# Ribs lie about 25 mm apart, so the bone this far above and below a slice closes the cage.
+_RIB_REACH_MM = 12.0
 _BONE_HU, _AIR_HU = 200, -500
 _FAT_HU, _FLUID_HU, _MUSCLE_HU = (-200, -25), (-25, 30), (30, 100)
 
@@ -70,19 +72,24 @@ class Framing:
 
     def plane(self, image: LoadedImage, index: int) -> Plane:
         """Return a 2D image, or one slice of a scan, on the grid."""
-        context = {}
+        pixels = self.pixels(image, index)
+        level = image.slice(index) if image.ndim == 3 else image
+        shares = {name: covered(level.mask(name), pixels.shape) for name in self.masks}
+        if not (self.is_3d and image.ndim == 3):
+            return Plane(self, pixels, shares, {})
+        context = image.cached(self, lambda: _ScanContext(image, self))
+        return Plane(self, pixels, shares, context.at(index), context.ribs_at(index))
+
+    def pixels(self, image: LoadedImage, index: int) -> np.ndarray:
+        """Return that plane's values alone, in true or estimated HU where there are any."""
         if image.ndim == 3:
-            if self.is_3d:
-                context = image.cached(self, lambda: _ScanContext(image, self)).at(index)
             # One line calibrates all the slices of a grey scan.
             image = CalibratedSlice(image, index) if image.units == "grey" else image.slice(index)
-        shape = self.shape(image, self.pixel_mm)
         if image.units in ("hu", "grey"):
             pixels = np.maximum(as_hounsfield(image.pixels, image.units), LOWEST_HU)
         else:
             pixels = np.asarray(image.pixels, np.float32)
-        shares = {name: covered(image.mask(name), shape) for name in self.masks}
-        return Plane(self, resize(pixels, shape), shares, context)
+        return resize(pixels, self.shape(image, self.pixel_mm))
 
 
 def covered(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -106,7 +113,7 @@ def spaced_slices(heights: np.ndarray, gap_mm: float) -> list[int]:
 
 
 class _ScanContext:
-    """Where each voxel lies relative to the whole lung, on a coarse grid."""
+    """Where each voxel lies relative to the whole lung, on a coarse grid, and to the ribs."""
 
     def __init__(self, scan: LoadedImage, framing: Framing) -> None:
         heights = slice_heights(scan)
@@ -131,6 +138,17 @@ class _ScanContext:
                 self.levels, (0.02, 0.98), weights=areas, method="inverted_cdf"
             )
         self.shadow = self.inside.sum(axis=0) > 2
+        self.bones = {
+            index: cv2.medianBlur(framing.pixels(scan, index), 3) > _BONE_HU
+            for index in (np.unique(nearest).tolist() if framing.margin_mm else ())
+        }
+
+    def ribs_at(self, index: int) -> np.ndarray | None:
+        if not self.bones:
+            return None
+        gaps = np.abs(self.heights - self.heights[index])
+        near = [bone for other, bone in self.bones.items() if gaps[other] <= _RIB_REACH_MM]
+        return np.logical_or.reduce(near)
 
     def at(self, index: int) -> dict[str, np.ndarray]:
         height = self.heights[index]
@@ -158,6 +176,7 @@ class Plane:
     pixels: np.ndarray
     shares: Mapping[str, np.ndarray]
     context: Mapping[str, np.ndarray]
+    ribs: np.ndarray | None = None
 
     @once
     def searched(self) -> np.ndarray:
@@ -167,7 +186,7 @@ class Plane:
             return np.ones(self.pixels.shape, bool)
         searched = self.shares[framing.within] > 0.25
         if framing.margin_mm and searched.any():
-            searched = _distance_to(searched, framing.pixel_mm) <= framing.margin_mm
+            searched = distance_to(searched, framing.pixel_mm) <= framing.margin_mm
         if framing.margin_mm and self.context:
             searched |= resize(self.context["distance_3d"], searched.shape) <= framing.margin_mm
         return searched
@@ -189,15 +208,6 @@ class Plane:
         """Return votes without the specks of single pixels."""
         return self.blur(votes, self.framing.smoothing_mm)
 
-    def enlarged(self, factor: float) -> Plane:
-        """Return the same pixels, taken to be larger."""
-        framing = replace(self.framing, pixel_mm=factor * self.framing.pixel_mm)
-        context = {
-            name: factor * values if name == "distance_3d" else values
-            for name, values in self.context.items()
-        }
-        return replace(self, framing=framing, context=context)
-
     def features(self, places: np.ndarray) -> np.ndarray:
         """Return a row for each pixel, given by its flat index."""
         return np.stack([values.take(places) for _, values in self.maps()], 1, dtype=np.float32)
@@ -212,6 +222,8 @@ class Plane:
         yield from self._anatomy(median)
         if self.framing.within and self.framing.margin_mm:
             yield from self._chest_wall(median, self.shares[self.framing.within] > 0.5)
+        if self.ribs is not None:
+            yield from self._rib_cage(self.ribs)
         for name, share in self.shares.items():
             yield f"{name}_depth", _signed_distance(share > 0.5, self.framing.pixel_mm)
             for mm in (3, 8, 20):
@@ -272,7 +284,7 @@ class Plane:
             yield f"soft_tissue_mean_{mm}mm", self.mean_in(is_soft, median, mm)
         yield "soft_tissue_share", self.blur(is_soft, 4)
         yield "fat_share", self.blur(_between(median, *_FAT_HU), 4)
-        to_bone = np.minimum(_distance_to(median > _BONE_HU, self.framing.pixel_mm), _FAR_MM)
+        to_bone = np.minimum(distance_to(median > _BONE_HU, self.framing.pixel_mm), _FAR_MM)
         yield "bone_distance", to_bone
         yield "bone_behind", self._derivative(self.blur(to_bone, 3), 0, 1)
         body = ndimage.binary_fill_holes(median > _AIR_HU)
@@ -291,6 +303,17 @@ class Plane:
             passed -= np.take_along_axis(passed, last_lung, axis=0)
             passed[last_lung == 0] = _FAR_MM
             yield f"{name}_behind_lung", self.blur(np.minimum(passed, _FAR_MM / 2), 2)
+
+    def _rib_cage(self, ribs: np.ndarray) -> Maps:
+        """The ribs say where the chest ends, even where fluid has displaced the lung."""
+        distance = np.minimum(distance_to(ribs, self.framing.pixel_mm), _FAR_MM)
+        yield "rib_distance", distance
+        yield "rib_slope", self._derivative(self.blur(distance, 3), 0, 1)
+        rows = np.arange(len(ribs), dtype=np.float32)[:, None]
+        for side, step in (("in_front", 1), ("behind", -1)):
+            last_rib = np.maximum.accumulate(np.where(ribs[::step], rows, -np.inf), axis=0)
+            gap = np.minimum((rows - last_rib)[::step] * self.framing.pixel_mm, 100)
+            yield f"rib_{side}", self.blur(gap, 2)
 
     def _relative_to(self, name: str, median: np.ndarray, opened: np.ndarray) -> Maps:
         """Describe a pixel by the lung's own density, which differs with patient and breath."""
@@ -315,14 +338,15 @@ def _between(pixels: np.ndarray, low: float, high: float) -> np.ndarray:
     return ((pixels > low) & (pixels <= high)).astype(np.float32)
 
 
-def _distance_to(mask: np.ndarray, pixel_mm: float) -> np.ndarray:
+def distance_to(mask: np.ndarray, pixel_mm: float) -> np.ndarray:
+    """Return each pixel's distance to a mask, in millimetres."""
     pixels = cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
     return np.minimum(pixels, 2 * _LARGEST_SIDE) * np.float32(pixel_mm)
 
 
 def _signed_distance(mask: np.ndarray, pixel_mm: float) -> np.ndarray:
     """Return millimetres to a mask's outline, positive inside."""
-    depth = _distance_to(~mask, pixel_mm) - _distance_to(mask, pixel_mm)
+    depth = distance_to(~mask, pixel_mm) - distance_to(mask, pixel_mm)
     return np.clip(depth, -_FAR_MM, _FAR_MM)
 
 

@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 import featurelung as fl
 from featurelung.segmentation.pixel_features import Framing, spaced_slices
 from featurelung.segmentation.pixel_labels import Labels, read_labels
-from featurelung.segmentation.pixel_training import chosen_slices
+from featurelung.segmentation.pixel_sampling import Example, chosen_slices, draw_pixels, swollen
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -298,6 +298,41 @@ class TestWhatIsLabelled:
         assert sum(weights.values()) == pytest.approx(1000)
 
 
+class TestSampling:
+    @staticmethod
+    def example(region, margin_mm, lung=LUNG):
+        pixels = np.where(region, 10, np.where(lung, -850, 60))
+        image = fl.LungImage(pixels, masks={"lung": lung}, spacing=2, units="hu").load()
+        plane = Framing(2, 2, True, ("lung",), "lung", margin_mm, False).plane(image, 0)
+        return Example(plane, np.float32(region), np.float32(~region), 0, 1)
+
+    def test_the_odds_undo_the_sampling_around_the_region(self):
+        rows, columns = np.indices((400, 400))
+        radii = 2 * np.hypot(rows - 200, columns - 200)
+        example = self.example(radii < 200, 0, np.ones((400, 400), bool))
+        sample = draw_pixels([example], False, np.random.default_rng(0))
+        # All the ring of 12 mm is drawn, and a third of the 30,000 rows from each other part.
+        ring = np.pi * (106**2 - 100**2)
+        assert np.bincount(sample.classes) == pytest.approx([10_000 + ring, 10_000], rel=0.02)
+        assert sample.odds == pytest.approx(np.pi * 100**2 / 10_000, rel=0.02)
+
+    @pytest.mark.parametrize("seed", range(4))
+    def test_a_finding_beside_the_lung_swells_into_it_alone(self, seed):
+        fluid = (np.hypot(ROWS - 28, COLUMNS - 24) < 17) & ~LUNG
+        copy = swollen(self.example(fluid, 30), np.random.default_rng(seed))
+        grown = copy.inside == 1
+        assert grown[fluid].all()
+        assert (grown & LUNG).any()
+        assert 2 * ndimage.distance_transform_edt(~fluid)[grown].max() <= 30
+        assert ndimage.distance_transform_edt(~LUNG)[grown & ~fluid].max() < 1.5
+        np.testing.assert_allclose(copy.plane.pixels[grown], 10, atol=1e-3)
+        assert not copy.plane.shares["lung"][grown].any()
+        np.testing.assert_allclose(copy.inside + copy.outside, 1, atol=1e-6)
+
+    def test_a_finding_in_the_lung_does_not_swell(self):
+        assert swollen(self.example(chest(0)[2], 30), np.random.default_rng(0)) is None
+
+
 class TestAsAnEstimator:
     def test_saved_and_refitted_models_agree(self, taught):
         saved = pickle.dumps(taught)
@@ -374,6 +409,15 @@ class TestFeatures:
         np.testing.assert_allclose(maps["lung_depth"], depth, atol=1)
         np.testing.assert_allclose(maps["distance_3d"], outside, atol=4)
         assert all(np.isfinite(values).all() for values in maps.values())
+
+    @pytest.mark.parametrize(("index", "is_seen"), [(7, True), (10, True), (11, False)])
+    def test_a_rib_closes_the_cage_on_nearby_slices(self, index, is_seen):
+        pixels, lung, _ = chest(0, 15)
+        pixels[7, 41:45] = 600
+        scan = fl.LungImage(pixels, masks={"lung": lung}, spacing=(4, 2, 2), units="hu").load()
+        maps = dict(Framing(2, 2, True, ("lung",), "lung", 20, True).plane(scan, index).maps())
+        found = [maps[name][30, 24] for name in ("rib_distance", "rib_behind", "rib_in_front")]
+        assert found == pytest.approx([22, 22, 100] if is_seen else [60, 100, 100], abs=0.5)
 
     @pytest.mark.parametrize("seed", range(5))
     def test_skipped_slices_leave_no_wide_gap(self, seed):
