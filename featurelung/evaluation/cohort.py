@@ -60,13 +60,19 @@ class Cohort:
             patients=self.patients[rows],
         )
 
+    def cells(self, name: str) -> pd.Series:
+        """Return a column of the manifest, or else a fact of the headers, as it is."""
+        if name in self.frame:
+            return self.frame[name]
+        return pd.Series([image.metadata.get(name) for image in self.images], dtype=object)
+
     def has_column(self, name: str) -> bool:
         """Tell whether the manifest or the headers have any value of this name."""
-        return not is_blank(self._cells(name)).all()
+        return not is_blank(self.cells(name)).all()
 
     def column(self, name: str) -> np.ndarray:
         """Return a column of the manifest or a fact of the headers as text, "unknown" if blank."""
-        cells = self._cells(name)
+        cells = self.cells(name)
         if is_blank(cells).all():
             raise ValueError(f"The data has no column {name!r}. It has {list(self.frame)[:20]}.")
         if name in self.frame:
@@ -148,11 +154,6 @@ class Cohort:
         if self.has_several_regions:
             return "region"
         return "row" if not self.images else "scan" if self.sample == "scan" else "image"
-
-    def _cells(self, name: str) -> pd.Series:
-        if name in self.frame:
-            return self.frame[name]
-        return pd.Series([image.metadata.get(name) for image in self.images], dtype=object)
 
     def _vary_within(self, units: np.ndarray) -> bool:
         return bool(pd.Series(self.label_codes).groupby(units).nunique().max() > 1)

@@ -171,11 +171,21 @@ def evaluate(
         seed=seed,
     )
     settings = Settings(
-        by, n_resamples, seed, audit, n_jobs, verbose, leave_out, n_folds, sensitivity
+        by,
+        n_resamples,
+        seed,
+        audit,
+        n_jobs,
+        verbose,
+        leave_out,
+        n_folds,
+        sensitivity,
+        refit=refit,
+        outcome_columns=kind.columns(stated),
     )
     study = Study(cohort, outcome, protocols, settings)
     trials = _run(estimators, study)
-    return evaluation_of(study, trials, {t.name: _handed_out(t, refit) for t in trials})
+    return evaluation_of(study, trials, {t.name: _handed_out(t) for t in trials})
 
 
 @documented_like(evaluate)
@@ -247,7 +257,14 @@ def evaluate_fitted(
         counts = {**cohort.left_out, "not marked test": len(cohort) - len(tested)}
         cohort = replace(cohort.subset(tested), left_out=counts)
     settings = Settings(
-        by, n_resamples, draw_seed(random_state), audit, n_jobs, verbose, adapt=adapt
+        by,
+        n_resamples,
+        draw_seed(random_state),
+        audit,
+        n_jobs,
+        verbose,
+        adapt=adapt,
+        outcome_columns=kind.columns(stated),
     )
     everything = {OUTSIDE: [(np.arange(0), np.arange(len(cohort)))]}
     study = Study(cohort, kind.of_study(cohort.labels, stated, first), everything, settings)
@@ -270,10 +287,12 @@ def _run(estimators: dict[str, Any], study: Study) -> list[Trial]:
     return trials
 
 
-def _handed_out(trial: Trial, refit: bool) -> Any:
+def _handed_out(trial: Trial) -> Any:
     """Return the model for the result, with a record of what it was trained on."""
     pooler, study = trial.pooler, trial.study
-    if refit and study.headline != TEST_SPLIT:  # That split's model has seen these very rows.
+    if (
+        study.settings.refit and study.headline != TEST_SPLIT
+    ):  # That split's model has seen these very rows.
         with trial.noting_skipped_checks():
             pooler = trial.fit(np.flatnonzero(~study.cohort.is_test), guard=True)
     return with_training_record(pooler.estimator_, pooler.training_record_)

@@ -6,6 +6,7 @@ import json
 import os
 import platform
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,15 @@ import pandas as pd
 
 from featurelung._version import __version__
 from featurelung.evaluation.cohort import Cohort
+from featurelung.evaluation.patients import patient_table
 from featurelung.evaluation.study import Settings, Study
-from featurelung.evaluation.verdict import verdict_of
+from featurelung.evaluation.verdict import said_once, verdict_of
+from featurelung.inference.formula import Formula, NoFormulaError, formula_of
 from featurelung.io.atomic import written_whole
 from featurelung.outcomes import Outcome
 
 _LIBRARIES = ("scikit-learn", "numpy", "numba", "onnxruntime", "simpleitk")
+_MOST_CHECKED_ROWS = 200
 _SUMMARIES = (
     *("metrics", "subgroups", "within_sites", "baselines", "comparisons"),
     *("splits", "left_out", "findings"),
@@ -133,6 +137,11 @@ class Evaluation:
         """Whether each model beats its baselines, its scores, and the audit's count of warnings."""
         return verdict_of(self)
 
+    @cached_property
+    def patients(self) -> pd.DataFrame:
+        """The patients' outcomes, other columns, gaps and scanners, by split and by site."""
+        return patient_table(self.study)
+
     @property
     def versions(self) -> dict[str, str]:
         """The versions that the results depend on."""
@@ -145,15 +154,8 @@ class Evaluation:
 
     def sentences(self, *, are_warnings: bool) -> list[str]:
         """Return the warnings or the other findings, with the model's name if there are several."""
-        return [
-            (
-                f"{row.model}: {row.sentence}"
-                if isinstance(row.model, str) and len(self.models) > 1
-                else row.sentence
-            )
-            for row in self.findings.itertuples()
-            if row.is_warning == are_warnings
-        ]
+        findings = self.findings[self.findings["is_warning"] == are_warnings]
+        return list(said_once(findings, is_named=len(self.models) > 1))
 
     def headline_metrics(self, model: str | None = None) -> pd.DataFrame:
         """Return the verdict's `value`, `low` and `high` by metric."""
@@ -208,11 +210,25 @@ class Evaluation:
             second = self.headline_predictions(other, self.level)
         return self.study.difference(first, second)
 
+    def formula(self, model: str | None = None) -> Formula:
+        """Return a linear model of `models` as a formula in its features' own units.
+
+        Printing it gives the formula, and its `terms` are a table. It is checked against the
+        model's own answers, and a model that it cannot reproduce is a `ValueError`.
+        """
+        name = self.name_of(model)
+        rows = self.headline_predictions(name)["row"].unique()[:_MOST_CHECKED_ROWS]
+        try:
+            return formula_of(self.models[name], self.outcome, self.cohort.inputs(rows))
+        except NoFormulaError as error:
+            raise NoFormulaError(f"{name} has no formula, since {error}.") from None
+
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write what a paper needs into `tables` and `figures` in a folder, and return the paths.
 
-        `tables` gets the held-out predictions and the other tables as CSV, the scores as LaTeX, and
-        a methods paragraph. `figures` gets each plot as PNG and PDF.
+        `tables` gets the held-out predictions and the other tables as CSV, the main ones as LaTeX,
+        the methods as text, `settings.json`, the CLEAR sheet, and each linear model's formula.
+        `figures` gets each plot as PNG and PDF.
         """
         from featurelung.evaluation.report.files import write_files  # Matplotlib is slow to import.
 

@@ -38,6 +38,8 @@ class Settings:
     n_folds: int | None = None
     sensitivity: float | None = None
     adapt: bool = False
+    refit: bool = False
+    outcome_columns: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)

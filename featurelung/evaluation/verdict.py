@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from featurelung.evaluation.baselines import SHUFFLED
+from featurelung.io.errors import joined
 
 if TYPE_CHECKING:
     from featurelung.evaluation.result import Evaluation
 
 _ACRONYMS = {"auc", "npv", "fnr", "fpr", "f1", "mcc", "mae", "rmse"}
+_NUMBER = re.compile(r"(?<!\S)(\d+(?:\.\d+)?%?)(?=[ ,;]|\.(?: |$))")
+_VERBS = {
+    1: ("beats", "beat"),
+    0: ("does not clearly beat", "do not clearly beat"),
+    -1: ("loses to", "lose to"),
+}
 _TITLES = {"r2": "R²", "brier": "Brier score", "c_index": "C-index", "uno_c_index": "Uno's C"}
 
 
 def verdict_of(result: Evaluation) -> list[str]:
     """Return what each model achieved against its baselines, and how to read that."""
-    sentences = [_on_model(result, model) for model in result.models]
-    sentences += dict.fromkeys(s for model in result.models for s in _on_baselines(result, model))
+    sentences = [*_on_baselines(result), *_on_scores(result)]
     sentences += [*_on_sites(result), *_on_thresholds(result)]
     tested = {model: result.headline_predictions(model, result.level) for model in result.models}
     sentences += [*result.outcome.verdict_on(tested), *result.outcome.verdict()]
@@ -29,6 +36,19 @@ def verdict_of(result: Evaluation) -> list[str]:
         return [*sentences, f"The audit has {counted if count else 'no warnings'}."]
     rest = f" The checks that always run have {counted}." if count else ""
     return [*sentences, f"The audit and the baselines were switched off.{rest}"]
+
+
+def said_once(findings: pd.DataFrame, *, is_named: bool) -> Iterator[str]:
+    """Yield the findings, as one sentence for models whose sentences differ only in numbers."""
+    alike: dict[Any, list[tuple[Any, list[str]]]] = {}
+    for row in findings.itertuples():
+        parts = _NUMBER.split(str(row.sentence))
+        key = tuple(parts[::2]) if is_named and isinstance(row.model, str) else row.Index
+        alike.setdefault(key, []).append((row.model, parts))
+    for key, rows in alike.items():
+        models, sentences = zip(*rows, strict=True)
+        parts = [p[0] if len(set(p)) == 1 else joined(p) for p in zip(*sentences, strict=True)]
+        yield f"{joined(models)}: {''.join(parts)}" if isinstance(key, tuple) else "".join(parts)
 
 
 def metric_title(metric: str) -> str:
@@ -51,58 +71,70 @@ def with_interval(score: Any, sign: str = "") -> str:
     return f"{value} ({low} to {high})"
 
 
-def _on_model(result: Evaluation, model: str) -> str:
-    outcome, scores = result.outcome, result.headline_metrics(model)
-    tested = result.headline_predictions(model, result.level)
-    patients = f"{tested['patient'].nunique()} test {result.unit('patient')}s"
-    chance, unit = outcome.chance(tested), result.unit()
-    if chance is None and "accuracy" in scores.index:
-        right = with_interval(scores.loc["accuracy"])
-        return f"All {patients} are of one class, of which {model} gets {right} right by {unit}."
-    reached = " and ".join(
-        f"{words} of {with_interval(scores.loc[metric])}"
-        for metric, words in outcome.headline_metrics.items()
-    )
-    first = scores.loc[next(iter(outcome.headline_metrics))]
-    is_doubtful = not (first["value"] if pd.isna(first["low"]) else first["low"]) > (chance or 0)
-    doubt = f", which is not clearly above chance ({chance or 0:.2f})" if is_doubtful else ""
-    lead = _against_baselines(result, model)
-    subject = "it" if lead else model
-    return f"{lead}On {patients} ({result.headline}), {subject} reaches {reached} by {unit}{doubt}."
-
-
-def _against_baselines(result: Evaluation, model: str) -> str:
-    table = result.rows_of(result.comparisons, model)
-    table = table[(table["metric"] == result.outcome.ranking_metric) & table["value"].notna()]
-    claims: dict[str, list[str]] = {}
-    for _, row in table.iterrows():
-        verb = (
-            "beats"
-            if row["low"] > 0
-            else "loses to"
-            if row["high"] < 0
-            else "does not clearly beat"
+def _on_baselines(result: Evaluation) -> Iterator[str]:
+    """Say of each baseline which models beat it, and by how much."""
+    metric, table = result.outcome.ranking_metric, result.comparisons
+    table = table[(table["metric"] == metric) & table["value"].notna()]
+    own = result.baselines.query("level == @result.level and metric == @metric")
+    for baseline, rows in table.groupby("baseline", sort=False):
+        values = dict.fromkeys(
+            f"{value:.2f}" for value in own["value"][own["baseline"] == baseline]
         )
-        rival = "itself on shuffled voxels" if row["baseline"] == SHUFFLED else row["baseline"]
-        claims.setdefault(verb, []).append(f"{rival}, by {with_interval(row, '+')}")
-    if not claims:
-        return ""
-    parts = [f"{verb} {', or '.join(rivals)}" for verb, rivals in claims.items()]
-    parts = [
-        part.replace(", or ", ", and ") if not part.startswith("does") else part for part in parts
-    ]
-    words = result.outcome.headline_metrics[result.outcome.ranking_metric].partition(" ")[2]
-    return f"In {words}, {model} {'; it '.join(parts)}. "
+        favour = ", fitted on these very patients" * (
+            result.study.is_outside and baseline != SHUFFLED
+        )
+        rival = "the same model on shuffled voxels" if baseline == SHUFFLED else baseline
+        rival += f" ({joined(list(values))}{favour})"
+        claims = []
+        for sign, alike in rows.groupby((rows["low"] > 0) * 1 - (rows["high"] < 0), sort=False):
+            verb = _VERBS[sign][len(alike) > 1]
+            gaps = joined([with_interval(row, "+") for _, row in alike.iterrows()])
+            claims.append(
+                f"{joined(alike['model'].tolist())} {verb} {'it' if claims else rival}, with a"
+                f" difference of {gaps}"
+            )
+        yield f"In {_ranking_words(result)}, {'; '.join(claims)}."
 
 
-def _on_baselines(result: Evaluation, model: str) -> Iterator[str]:
-    """Say how each plain baseline did. Where models share one, they share the sentence."""
-    metric, table = result.outcome.ranking_metric, result.rows_of(result.baselines, model)
-    table = table[(table["level"] == result.level) & (table["metric"] == metric)]
-    start = "Fitted on these very patients" if result.study.is_outside else "On the same splits"
-    for _, row in table[table["baseline"] != SHUFFLED].dropna(subset="value").iterrows():
-        words = result.outcome.headline_metrics[metric]
-        yield f"{start}, {row['baseline']} gives {words} of {with_interval(row)}."
+def _on_scores(result: Evaluation) -> Iterator[str]:
+    """Say how the models score, in one sentence for those that answered the same patients."""
+    outcome, unit = result.outcome, result.unit()
+    alike: dict[tuple[int, float | None], list[str]] = {}
+    for model in result.models:
+        tested = result.headline_predictions(model, result.level)
+        alike.setdefault((tested["patient"].nunique(), outcome.chance(tested)), []).append(model)
+    for (count, chance), models in alike.items():
+        patients = f"{count} test {result.unit('patient')}s"
+        first, *others = scores = [result.headline_metrics(model) for model in models]
+        if chance is None and "accuracy" in first.index:
+            right = joined([with_interval(table.loc["accuracy"]) for table in scores])
+            yield (
+                f"All {patients} are of one class, of which {joined(models)}"
+                f" get{'s' * (not others)} {right} right by {unit}."
+            )
+            continue
+        reached = [
+            f"{words} of {joined([with_interval(table.loc[metric]) for table in scores])}"
+            for metric, words in outcome.headline_metrics.items()
+        ]
+        metric, chance = next(iter(outcome.headline_metrics)), chance or 0
+        doubtful = [
+            model
+            for model, table in zip(models, scores, strict=True)
+            if not table.loc[metric, ["low", "value"]].min() > chance
+        ]
+        doubt = f"not clearly above chance ({chance:.2f})"
+        doubt = (
+            f". The first is {doubt} for {joined(doubtful)}" if others else f", which is {doubt}"
+        )
+        yield (
+            f"On {patients} ({result.headline}), {joined(models)} reach{'es' * (not others)}"
+            f" {(', and ' if others else ' and ').join(reached)} by {unit}{doubt * bool(doubtful)}."
+        )
+
+
+def _ranking_words(result: Evaluation) -> str:
+    return result.outcome.headline_metrics[result.outcome.ranking_metric].partition(" ")[2]
 
 
 def _on_thresholds(result: Evaluation) -> Iterator[str]:
@@ -122,12 +154,13 @@ def _on_sites(result: Evaluation) -> Iterator[str]:
     words = result.outcome.headline_metrics[result.outcome.ranking_metric]
     for column, table in result.within_sites.groupby("by", sort=False):
         if column == result.settings.leave_out and result.study.ranks_within[result.headline]:
-            yield f"The {words.partition(' ')[2]} is taken within each {column}."
+            yield f"The {_ranking_words(result)} is taken within each {column}."
         elif table["value"].isna().all():
             yield f"There is no score within sites: the {column} alone settles the outcome."
         else:
-            scores = ", and ".join(
-                f"{row['model']} reaches {words} of {with_interval(row)}"
-                for _, row in table.iterrows()
+            scores = joined([with_interval(row) for _, row in table.iterrows()])
+            yield (
+                f"Within sites, where knowing the {column} cannot help,"
+                f" {joined(table['model'].tolist())} reach{'es' * (len(table) == 1)} {words} of"
+                f" {scores}."
             )
-            yield f"Within sites, where knowing the {column} cannot help, {scores}."

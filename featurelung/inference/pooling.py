@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import MetaEstimatorMixin, clone, is_regressor
-from sklearn.metrics import accuracy_score, r2_score, roc_curve
+from sklearn.base import MetaEstimatorMixin, clone
+from sklearn.metrics import roc_curve
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
@@ -287,8 +287,8 @@ class SlicePooler(MetaEstimatorMixin, Estimator):
         return scores[:, 1] if scores.shape[1] == 2 else scores
 
     def score(self, X: Any, y: Any) -> float:
-        """Return the accuracy, or for a regressor R²."""
-        return float((r2_score if is_regressor(self) else accuracy_score)(y, self.predict(X)))
+        """Return the accuracy, for a regressor R², and for survival Harrell's C."""
+        return self.outcome_.plain_score(y, self.predict(X))
 
     @property
     def outcome_(self) -> Outcome:

@@ -17,6 +17,7 @@ import joblib
 import numpy as np
 import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -66,6 +67,11 @@ class Structure:
     def parts(self) -> list[Any]:
         """The model and every estimator within it."""
         return list(_parts(self.model))
+
+    @cached_property
+    def in_order(self) -> list[Any]:
+        """The parts that an input passes through, members before their wrappers."""
+        return list(_in_order(self.model))
 
     @cached_property
     def branches(self) -> list[list[Any]]:
@@ -243,6 +249,13 @@ def _parts(estimator: Any) -> Iterator[Any]:
     yield estimator
     for member in _members(estimator):
         yield from _parts(member)
+
+
+def _in_order(estimator: Any) -> Iterator[Any]:
+    # The model within a selector only judges the columns.
+    for member in [] if isinstance(estimator, SelectorMixin) else _members(estimator):
+        yield from _in_order(member)
+    yield estimator
 
 
 def _takes_images(estimator: Any) -> bool:

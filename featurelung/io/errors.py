@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -79,6 +79,15 @@ def reading(image: object) -> Iterator[None]:
         raise ImageError(
             str(image), f"cannot be read: {cause}. If it is damaged or cut short, export it again"
         ) from error
+
+
+def joined(words: Sequence[str]) -> str:
+    """Return "a, b and c", with semicolons if the parts have commas of their own."""
+    if len(words) < 2:
+        return "".join(words)
+    if any(", " in word for word in words):
+        return f"{'; '.join(words[:-1])}; and {words[-1]}"
+    return f"{', '.join(words[:-1])}{',' * any(' and ' in word for word in words)} and {words[-1]}"
 
 
 def listing(items: list[str], most: int = 5) -> str:

@@ -35,6 +35,16 @@ class Stated:
     horizon: float | None = None
 
 
+@dataclass(frozen=True)
+class Reading:
+    """The scores that are `factor` times a linear model's sums plus `offsets`, and their use."""
+
+    names: list[str]
+    words: str
+    factor: float = 1.0
+    offsets: Any = 0.0
+
+
 class Outcome(ABC):
     """One kind of thing to predict."""
 
@@ -111,6 +121,10 @@ class Outcome(ABC):
         """Return what a reader must know to read the scores."""
         return []
 
+    def methods(self) -> list[str]:
+        """Return what a paper's methods must say of this outcome."""
+        return []
+
     def verdict_on(self, tables: Mapping[str, pd.DataFrame]) -> list[str]:
         """Return what each model's table of predictions shows beyond its metrics."""
         return []
@@ -134,9 +148,18 @@ class Outcome(ABC):
         """Return one answer for several rows, whose scores are averaged."""
         return answers.mean()
 
+    @abstractmethod
+    def plain_score(self, labels: Any, answers: np.ndarray) -> float:
+        """Return what scikit-learn's `score` gives for this kind of outcome."""
+
     def explained(self, model: Any, answer: Any, X: Any) -> np.ndarray:
         """Return the number for each row that `explain` splits among the features."""
         return np.ravel(model.predict(X))
+
+    def reading(self, model: Any, X: Any, sums: np.ndarray) -> Reading | None:
+        """Say how a linear model's answers follow from its weighted sums; `None` if they do not."""
+        is_exact = is_close(sums, np.reshape(model.predict(X), (-1, 1)))
+        return Reading(["prediction"], "It is the predicted value.") if is_exact else None
 
     def format_answer(self, row: Mapping[Any, Any]) -> str:
         """Return a table's prediction in words."""
@@ -216,6 +239,11 @@ def ranking_of(outcome: Outcome, table: pd.DataFrame) -> tuple[np.ndarray, np.nd
     if offsets[0] in table and table[offsets[0]].notna().all():
         return values - table[offsets].to_numpy(float), np.zeros(len(table), int)
     return values, table["split"].to_numpy(int)
+
+
+def is_close(found: Any, wanted: Any) -> bool:
+    """Tell whether two arrays differ only by rounding."""
+    return np.shape(found) == np.shape(wanted) and np.allclose(found, wanted, 1e-7, 1e-7)
 
 
 def as_text(label: Any) -> str:

@@ -10,9 +10,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
+from scipy.special import expit, logit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
 from featurelung.io.tables import check_spelling
@@ -22,7 +23,7 @@ from featurelung.metrics.classification import balanced_accuracy, encode
 from featurelung.metrics.intervals import Scorer
 from featurelung.metrics.positive import known_positive, reported_positive
 from featurelung.outcomes import class_plots
-from featurelung.outcomes.base import Outcome, Plot, Stated, ranking_of
+from featurelung.outcomes.base import Outcome, Plot, Reading, Stated, is_close, ranking_of
 
 THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
@@ -123,6 +124,11 @@ class Classes(Outcome):
             " the disease; positive= or --positive names another."
         ]
 
+    def methods(self) -> list[str]:
+        return [
+            self.verdict()[0] if self.focus is None else f"The positive class was {self.positive}."
+        ]
+
     def notes(self) -> list[str]:
         if self.source != "inferred" or self.focus is None:
             return []
@@ -155,12 +161,37 @@ class Classes(Outcome):
                 return pooled
         return classes[np.lexsort([mean, votes])[-1]]
 
+    def plain_score(self, labels: Any, answers: np.ndarray) -> float:
+        return float(accuracy_score(labels, answers))
+
     def explained(self, model: Any, answer: Any, X: Any) -> np.ndarray:
         column = self.labels.index(answer)
         if not hasattr(model, "decision_function"):
             return logit(np.clip(model.predict_proba(X)[:, column], 1e-9, 1 - 1e-9))
         scores = model.decision_function(X)
         return scores[:, column] if scores.ndim == 2 else scores * (2 * column - 1)
+
+    def reading(self, model: Any, X: Any, sums: np.ndarray) -> Reading | None:
+        answers, scores = self.predict(model, X)
+        if len(self.labels) > 2:
+            return _reading_of_many(self.labels, sums, answers, scores)
+        ill = 1 if self.focus is None else self.focus
+        name, factor = self.labels[ill], 2.0 * ill - 1
+        margins, offset, words = factor * sums[:, 0], 0.0, ""
+        if gives_probabilities(model):
+            # Rounding spoils the logit of a probability near 0 or 1.
+            middle = np.abs(scores[:, ill] - 0.5).argmin()
+            offset = float(logit(scores[middle, ill]) - margins[middle])
+            if not is_close(expit(margins + offset), scores[:, ill]):
+                return None
+            words = f"The probability of {name} is 1 / (1 + exp(-score)). "
+        cut = _threshold_of(model, name, offset)
+        if ((margins + offset > cut) != (answers == name))[
+            np.abs(margins + offset - cut) > 1e-7
+        ].any():
+            return None
+        words += f"The class is {name} where the score is above {cut + 0.0!r}."
+        return Reading(["score"], words, factor, offset)
 
     def format_answer(self, row: Mapping[Any, Any]) -> str:
         return f"{row['predicted']} ({row['score_' + str(row['predicted'])]:.2f})"
@@ -256,6 +287,35 @@ def gives_probabilities(final: Any) -> bool:
     """Tell whether the scores that an estimator decides on are probabilities."""
     method = final.response_method if isinstance(final, THRESHOLDS) else "auto"
     return hasattr(final, "predict_proba") and method != "decision_function"
+
+
+def _threshold_of(model: Any, label: Any, default: float) -> float:
+    """Return the log odds of a class, or its margin, from which a model names it."""
+    threshold = getattr(model, "best_threshold_", getattr(model, "threshold", "auto"))
+    if threshold == "auto":
+        return default
+    about = getattr(model, "pos_label", None)
+    is_about_label = label == (model.classes_[1] if about is None else about)
+    cut = logit(threshold) if gives_probabilities(model) else threshold
+    return float(cut if is_about_label else -cut)
+
+
+def _reading_of_many(
+    labels: list[Any], sums: np.ndarray, answers: np.ndarray, scores: np.ndarray
+) -> Reading | None:
+    if sums.shape != scores.shape or (np.array(labels)[sums.argmax(axis=1)] != answers).any():
+        return None
+    words = "The class is that of the highest score."
+    if not is_close(sums, scores):
+        middle = scores.min(axis=1).argmax()
+        weights = scores[middle] / softmax(sums[middle])
+        if not is_close(softmax(sums + np.log(weights), axis=1), scores):
+            return None
+        words += (
+            " The probabilities are proportional to exp(score) times, in the same order,"
+            f" {(weights / weights.max()).tolist()}."
+        )
+    return Reading([f"score_{label}" for label in labels], words)
 
 
 def _as_known(label: Any, model: Any) -> Any:

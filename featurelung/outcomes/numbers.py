@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
 from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
 
 from featurelung.metrics.agreement import agreement_scorer
 from featurelung.metrics.intervals import Scorer
@@ -79,6 +80,9 @@ class Numbers(Outcome):
 
     def n_events(self, labels: np.ndarray) -> int:
         return len(labels)
+
+    def plain_score(self, labels: Any, answers: np.ndarray) -> float:
+        return float(r2_score(labels, answers))
 
     def notes(self) -> list[str]:
         return [

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
+from featurelung.io.errors import joined
 from featurelung.metrics.class_scorers import auc_scorer, risk_scorer
 from featurelung.metrics.classification import ratio
 from featurelung.metrics.intervals import Metrics, Scorer, unseen_rows
@@ -24,7 +25,7 @@ from featurelung.metrics.survival import (
     survival_target,
 )
 from featurelung.outcomes import survival_plots
-from featurelung.outcomes.base import Outcome, Plot, Stated, ranking_of
+from featurelung.outcomes.base import Outcome, Plot, Reading, Stated, is_close, ranking_of
 from featurelung.outcomes.risk_groups import HIGH, LOW, RiskGroups, target_of
 from featurelung.survival.base import TooFewEventsError
 from featurelung.survival.cox import CoxModel
@@ -133,6 +134,14 @@ class Survival(Outcome):
             f"{'' if self.is_horizon_stated else inferred}."
         ]
 
+    def methods(self) -> list[str]:
+        return [
+            f"The AUC, Brier score, calibration and Uno's C were taken at {self._horizon_words},"
+            " with inverse weights for censoring.",
+            "Risk groups were cut at the training patients' median risk, and compared by the"
+            " log-rank test and a hazard ratio.",
+        ]
+
     def verdict_on(self, tables: Mapping[str, pd.DataFrame]) -> list[str]:
         groups = {model: self._groups(table) for model, table in tables.items()}
         contrasts = [
@@ -140,6 +149,7 @@ class Survival(Outcome):
             for model, found in groups.items()
             if found is not None
         ]
+        contrasts[1:] = [words.removeprefix("a hazard ratio ") for words in contrasts[1:]]
         sentences = [
             f"{model} does not know its training patients' median risk, so it has no risk groups."
             for model, found in groups.items()
@@ -148,7 +158,7 @@ class Survival(Outcome):
         if contrasts:
             sentences.append(
                 "Patients above the training patients' median risk have, against the rest,"
-                f" {', and '.join(contrasts)}."
+                f" {joined(contrasts)}."
             )
         return sentences
 
@@ -169,6 +179,24 @@ class Survival(Outcome):
         if self.horizon is None:
             return risks, np.zeros((len(risks), 0))
         return risks, 1 - np.broadcast_to(_survival_at(self.horizon, final, X), (len(risks), 1))
+
+    def plain_score(self, labels: Any, answers: np.ndarray) -> float:
+        return _c_index(as_survival(labels), answers)
+
+    def reading(self, model: Any, X: Any, sums: np.ndarray) -> Reading | None:
+        risks, probabilities = self.predict(model, X)
+        if not is_close(sums[:, 0], risks):
+            return None
+        words = "It is a log hazard ratio: higher means sooner."
+        if probabilities.size and np.isfinite(probabilities).all():
+            middle = np.abs(probabilities[:, 0] - 0.5).argmin()
+            lasting = float((1 - probabilities[middle, 0]) ** np.exp(-risks[middle]))
+            if is_close(1 - lasting ** np.exp(sums), probabilities):
+                words += (
+                    f" The probability of the event by {self._horizon_words} is"
+                    f" 1 - {lasting!r} ** exp(risk)."
+                )
+        return Reading(["risk"], words)
 
     def format_answer(self, row: Mapping[Any, Any]) -> str:
         if pd.isna(row["probability"]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,8 +12,10 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from featurelung.evaluation.report import summaries
-from featurelung.evaluation.report.methods import methods_paragraph
+from featurelung.evaluation.report.checklist import clear_sheet
+from featurelung.evaluation.report.methods import methods_paragraphs, settings_of
 from featurelung.evaluation.report.plots import figures_of, shared_figures
+from featurelung.inference.formula import NoFormulaError
 from featurelung.io.atomic import written_whole
 from featurelung.io.tables import write_table
 
@@ -41,18 +44,35 @@ def _files(result: Evaluation) -> Iterator[tuple[str, _Writer]]:
     for name in _TABLES:
         yield f"tables/{name}.csv", partial(write_table, getattr(result, name))
     yield "tables/scores.tex", _as_latex(summaries.side_by_side(result))
-    yield "tables/methods.txt", _as_text(methods_paragraph(result))
-    figures = shared_figures(result)
+    yield "tables/patients.csv", partial(write_table, result.patients.reset_index())
+    yield "tables/patients.tex", _as_latex(result.patients)
+    yield "tables/methods.txt", _as_text("\n\n".join(methods_paragraphs(result)))
+    yield (
+        "tables/settings.json",
+        _as_text(json.dumps(settings_of(result), indent=1, ensure_ascii=False)),
+    )
+    yield "tables/clear.csv", partial(write_table, clear_sheet(result))
+    figures = shared_figures(result) if len(result.models) > 1 else {}
     for number, model in enumerate(result.models, 1):
         # The number keeps two names apart that are spelt alike in a file name.
         stem = re.sub(r"\W+", "_", f"{number} {model}".lower())[:60].strip("_")
         for summarise in (summaries.all_metrics, summaries.by_class, summaries.by_subgroup):
             if not (table := summarise(result, model)).empty:
                 yield f"tables/{stem}_{summarise.__name__}.tex", _as_latex(table)
+        yield from _formula_files(result, model, f"tables/{stem}_formula")
         figures |= {f"{stem}_{name}": figure for name, figure in figures_of(result, model).items()}
     for name, figure in figures.items():
         for kind in ("png", "pdf"):
             yield f"figures/{name}.{kind}", partial(figure.savefig, format=kind, dpi=300)
+
+
+def _formula_files(result: Evaluation, model: str, stem: str) -> Iterator[tuple[str, _Writer]]:
+    try:
+        formula = result.formula(model)
+    except NoFormulaError:
+        return
+    yield f"{stem}.txt", _as_text(f"{summaries.which_fit(result, model)}\n\n{formula}\n")
+    yield f"{stem}.csv", partial(write_table, formula.terms.reset_index())
 
 
 def _as_latex(table: pd.DataFrame) -> _Writer:

@@ -1,91 +1,308 @@
-"""A methods paragraph, made from what an evaluation really did."""
+"""The methods of a paper, made from what an evaluation really did."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Iterator
-from numbers import Number
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.pipeline import FeatureUnion, Pipeline
 
-from featurelung.inference.resolver import resolve
+from featurelung.classifiers.base import RiskMixin
+from featurelung.evaluation.baselines import COVARIATES, SHUFFLED, VOLUME
+from featurelung.evaluation.report.steps import every_setting, phrase_of, topic_of
+from featurelung.evaluation.verdict import metric_title
+from featurelung.features.base import Extractor
+from featurelung.features.union import ExtractorUnion
+from featurelung.image.steps import ImageStep
+from featurelung.inference.resolver import Structure, resolve
+from featurelung.io.errors import joined
+from featurelung.outcomes.classes import THRESHOLDS
+from featurelung.preprocessing.masks import ResegmentMask
 
 if TYPE_CHECKING:
     from featurelung.evaluation.result import Evaluation
 
-# These change no result, or name places on the author's machine.
-_LEFT_UNSAID = ("n_jobs", "memory", "verbose", "checkpoint", "weights", "feature_names_out")
+# A sentence, after the topic under which a checklist asks for it.
+Sentence = tuple[str, str]
+
+_AGGREGATIONS = {
+    "3d": "in 3D",
+    "2.5d": "within slices, with one matrix for all",
+    "2d": "slice by slice, and their features averaged",
+}
+_BASELINES = {
+    VOLUME: "a linear model of the region's log volume",
+    COVARIATES: "a linear model of the covariates",
+    SHUFFLED: "the same model after shuffling the voxels in the region",
+}
 
 
 def describe_data(result: Evaluation) -> str:
     """Say how many rows, patients and labels there are."""
     cohort = result.cohort
-    labels = result.outcome.describe(cohort.labels)
     patients = f"{len(set(cohort.patients))} {result.unit('patient')}s"
+    labels = result.outcome.describe(cohort.labels)
     return f"{len(cohort)} {result.unit('image')}s of {patients} ({labels})"
 
 
-def methods_paragraph(result: Evaluation) -> str:
-    """Return the text, for a paper's authors to check and adapt."""
-    return " ".join(_sentences(result))
+def methods_paragraphs(result: Evaluation) -> list[str]:
+    """Return the text, for a paper's authors to check and adapt. What models share stands once."""
+    said = {name: model_sentences(result, name) for name in result.models}
+    paragraphs = [_text(data_sentences(result))]
+    for place, (name, sentences) in enumerate(said.items()):
+        drafts = [f'For "{name}": ' * (len(said) > 1) + _text(sentences)]
+        for earlier, theirs in list(said.items())[:place]:
+            own = [sentence for sentence in sentences if sentence not in theirs]
+            replaced = {topic for topic, text in theirs if (topic, text) not in sentences}
+            if replaced <= {topic for topic, _ in own}:
+                drafts.append(
+                    f'"{name}" was like "{earlier}"{", but for this" * bool(own)}. {_text(own)}'
+                )
+        paragraphs.append(min(drafts, key=len).strip())
+    return [*paragraphs, _text(study_sentences(result))]
 
 
-def _sentences(result: Evaluation) -> Iterator[str]:
-    used, patients = result.versions, f"{result.unit('patient')}s"
-    yield (
-        f"We analysed {describe_data(result)} with featurelung {used['featurelung']} and"
-        f" scikit-learn {used['scikit-learn']}."
+def settings_of(result: Evaluation) -> dict[str, Any]:
+    """Return every setting of the evaluation and of its models, defaults included."""
+    settings = {k: v for k, v in asdict(result.settings).items() if k not in ("n_jobs", "verbose")}
+    splits = {name: len(splits) for name, splits in result.study.protocols.items()}
+    return every_setting(
+        {
+            "versions": result.versions,
+            "evaluation": settings | result.outcome.settings() | {"splits": splits},
+            "models": result.models,
+        }
     )
-    for name, model in result.models.items():
-        yield f'The model "{name}" consisted of {", ".join(map(_step_name, resolve(model).steps))}.'
-        if (search := resolve(model).search) is not None:
-            yield (
-                f"Its {' and '.join(search.best_params_)} were chosen from"
-                f" {len(search.cv_results_['params'])} candidates on {search.n_splits_} inner"
-                f" split(s) of the training {patients}."
-            )
+
+
+def data_sentences(result: Evaluation) -> Iterator[Sentence]:
+    """Yield who was analysed, with what, and who was not."""
+    used = result.versions
+    yield (
+        "software",
+        f"We analysed {describe_data(result)} with featurelung {used['featurelung']} and"
+        f" scikit-learn {used['scikit-learn']}.",
+    )
+    for model, rows in result.left_out.groupby("model", dropna=False, sort=False):
+        counts = joined([f'{row.n_rows} as "{row.reason}"' for row in rows.itertuples()])
+        who = f' of "{model}"' if len(result.models) > 1 else ""
+        start = (
+            "Before that, we left out" if pd.isna(model) else f"Training and scoring{who} left out"
+        )
+        yield "flow", f"{start} {counts}."
+
+
+def model_sentences(result: Evaluation, model: str) -> list[Sentence]:
+    """Return what one model does with an image or a row, in the order in which it does so."""
+    structure = resolve(result.models[model])
+    sentences = [
+        *_on_images(structure),
+        *_on_measuring(result, structure),
+        *_on_learning(structure),
+    ]
+    return list(dict.fromkeys(sentences))
+
+
+def study_sentences(result: Evaluation) -> Iterator[Sentence]:
+    """Yield how the models were tested and compared."""
+    study, settings, patients = result.study, result.settings, f"{result.unit('patient')}s"
     splits = result.rows_of(result.splits, None)
     splits = splits[splits["protocol"] == result.headline]
-    if splits["train_patients"].any():
+    if study.is_outside:
+        yield "split", f"These {patients} tested what had been fitted beforehand on others."
+    else:
+        each = f"each of {len(splits)} splits" if len(splits) > 1 else "one split"
         yield (
-            f"In each of {len(splits)} split(s) ({result.headline}), all steps were fitted on"
+            "split",
+            f"In {each} ({result.headline}), every step that learns was fitted on"
             f" {_span(splits['train_patients'])} {patients} and tested on"
-            f" {_span(splits['test_patients'])}."
+            f" {_span(splits['test_patients'])}.",
+        )
+    findings = result.findings
+    is_method = findings["check"].isin(["shared patients", "small splits", "fewer folds"])
+    yield from (("split", sentence) for sentence in findings["sentence"][is_method].unique())
+    if not (study.is_outside or (findings["check"] == "shared patients").any()):
+        yield "split", f"No {result.unit('patient')} was on both sides of a split."
+    if (findings["check"] == "adapted").any():
+        yield "confounders", "ComBat learnt each new batch from its test images, without labels."
+    if settings.sensitivity is not None:
+        yield (
+            "tuning",
+            f"The threshold was chosen to find {settings.sensitivity:.0%} of the cases in five"
+            f" folds of each split's training {patients}.",
+        )
+    if result.level != "image" and len(result.predictions) > len(result.pooled_predictions):
+        yield "metrics", f"The scores of each {result.unit()}'s images were averaged."
+    scores = result.headline_metrics().index
+    metrics = [metric_title(metric) for metric in result.outcome.main_metrics if metric in scores]
+    yield "metrics", f"The main metrics, by {result.unit()}, were {joined(metrics)}."
+    if len(splits) > 1 and study.ranks_within[result.headline]:
+        yield "metrics", "The splits' predictions were pooled, but ranked only within a split."
+    yield from (("metrics", sentence) for sentence in result.outcome.methods())
+    if settings.n_resamples:
+        refitting = ", and for refitting by Nadeau and Bengio's correction" * (len(splits) > 1)
+        yield (
+            "uncertainty",
+            f"The 95% intervals came from {settings.n_resamples} Bayesian bootstrap resamples of"
+            f" {patients}. They were widened for small samples by one worst-case and one best-case"
+            f" patient{refitting}.",
+        )
+        yield "comparison", "Differences and their two-sided p-values came from paired resamples."
+    if len(baselines := result.baselines["baseline"].unique()):
+        yield "baselines", f"The baselines were {joined([_BASELINES[name] for name in baselines])}."
+
+
+def plain_steps(structure: Structure) -> list[Any]:
+    """Return the steps in order, without those that measure images or only hold other steps."""
+    leaves = {id(part) for part, _ in structure.measured if hasattr(part, "transform")}
+    return [
+        part
+        for part in structure.in_order
+        if not isinstance(part, Pipeline | FeatureUnion) and id(part) not in leaves
+    ]
+
+
+def _on_images(structure: Structure) -> Iterator[Sentence]:
+    if steps := structure.image_steps:
+        yield "images", f"We prepared each image by {'; then '.join(map(phrase_of, steps))}."
+
+
+def _on_measuring(result: Evaluation, structure: Structure) -> Iterator[Sentence]:
+    regions: dict[int, list[str]] = {}
+    for part, region in structure.measured:
+        regions.setdefault(id(part), []).append(f"the {region or 'whole image'}".replace("_", " "))
+    measured: dict[tuple[str, str], list[str]] = {}
+    for steps, part, is_leaf in structure.readers:
+        if is_leaf and id(part) in regions and hasattr(part, "transform"):
+            own = joined([phrase_of(step) for step in steps[len(structure.image_steps) :]])
+            place = joined(list(dict.fromkeys(regions[id(part)])))
+            measured.setdefault((place, own), []).append(phrase_of(part))
+    for (place, own), families in measured.items():
+        after = f", after {own}," if own else ""
+        yield "features", f"In {place}{after} we measured {joined(list(dict.fromkeys(families)))}."
+    kept = {step.region: step.value_range for step in structure.of_type(ResegmentMask)}
+    for extractor in structure.of_type(Extractor):
+        yield from _on_binning(
+            extractor, kept.get(extractor.region), result.cohort.sample == "scan"
+        )
+    for union in structure.of_type(ExtractorUnion):
+        if union.maps:
+            yield (
+                "maps",
+                f"All but shape was measured again on {len(union.maps)} response maps, binned over"
+                f" their own range by default: {joined(list(map(phrase_of, union.maps)))}.",
+            )
+    if width := _n_measured(result, structure):
+        yield (
+            "count",
+            f"{'That made' if structure.takes_images else 'There were'} {width} features.",
+        )
+
+
+def _n_measured(result: Evaluation, structure: Structure) -> int | None:
+    """Count the columns of the outermost step that holds all the extractors, and nothing else."""
+    if result.cohort.features is not None:
+        return result.cohort.features.shape[1]
+    extractors = set(map(id, structure.of_type(Extractor)))
+    for _, reader, _ in reversed(structure.readers):
+        parts = resolve(reader).parts
+        is_plain = all(
+            isinstance(p, Extractor | FeatureUnion | Pipeline | ImageStep) for p in parts
+        )
+        if is_plain and extractors and extractors <= set(map(id, parts)):
+            return len(reader.get_feature_names_out())
+    return None
+
+
+def _on_binning(extractor: Any, kept: Any, is_scan: bool) -> Iterator[Sentence]:
+    settings = extractor.get_params(deep=False)
+    if "n_levels" not in settings or not settings.get("histogram", True):
+        return
+    width, span = settings["bin_width"], settings["value_range"]
+    bins = f"bins of width {width:g}" if width else f"{settings['n_levels']} equal bins"
+    if span == "aligned":
+        start = "from a multiple of that width" if width else "over each region's own range"
+    elif span == "region" or (span is None and getattr(extractor, "units_", None) != "hu"):
+        start = "over each region's own range"
+    elif span is None:
+        start = (
+            "over the resegmented range" if kept else "from -1000" + " to 400" * (not width) + " HU"
         )
     else:
-        yield "The model had been fitted beforehand, and was not changed."
-    is_method = result.findings["check"].isin(["shared patients", "adapted", "lung-free slices"])
-    yield from result.findings.loc[is_method, "sentence"].unique()
-    if result.level != "image" and len(result.predictions) > len(result.pooled_predictions):
-        yield f"The scores of each {result.unit()}'s images were averaged."
-    yield f"Metrics are by {result.unit()}, over the test predictions of all splits."
-    if result.positive is not None:
-        yield f"The positive class was {result.positive}."
-    if count := result.settings.n_resamples:
+        start = f"from {span[0]:g} to {span[1]:g}"
+    yield "discretisation", f"Intensities were discretised into {bins} {start}."
+    if is_scan and "aggregation" in settings:
+        yield "features", f"Matrices were counted {_AGGREGATIONS[settings['aggregation']]}."
+    if "merge_directions" in settings:
+        how = "matrices were merged" if settings["merge_directions"] else "features were averaged"
+        yield "features", f"The directions' {how}."
+
+
+def _on_learning(structure: Structure) -> Iterator[Sentence]:
+    steps = [part for part in plain_steps(structure) if not isinstance(part, ImageStep)]
+    models = {phrase_of(part) for part in steps if _role(part) == "model" and not _wraps(part)}
+    for role, run in groupby(steps, _role):
+        parts = list(run)
+        phrases = joined(list(map(phrase_of, parts)))
+        if role == "covariates":
+            yield role, f"The covariates were {phrases}."
+        elif role == "table":
+            yield role, f"The features then went through {phrases}."
+        else:
+            yield from (
+                sentence for part in parts for sentence in _on_model(part, len(models) == 1)
+            )
+
+
+def _role(part: Any) -> str:
+    topic = topic_of(part)
+    return topic if topic in ("covariates", "model") else "table"
+
+
+def _wraps(part: Any) -> bool:
+    return len(resolve(part).parts) > 1
+
+
+def _on_model(part: Any, is_alone: bool) -> Iterator[Sentence]:
+    if "best_params_" in vars(part):
+        tried = pd.DataFrame(part.cv_results_["params"])
+        grid = [
+            f"{name} ({', '.join(tried[name].dropna().map(str).unique()[:12])})" for name in tried
+        ]
+        score = part.refit if isinstance(part.refit, str) else part.scoring or "model's own score"
         yield (
-            f"The 95% intervals are from {count} Bayesian bootstrap resamples of {patients},"
-            " widened for small samples by adding one worst-case and one best-case patient."
+            "tuning",
+            f"A search on {part.n_splits_} inner splits of the training patients chose, by"
+            f" {getattr(score, '__name__', score)}, among {len(tried)} settings of {joined(grid)}.",
         )
+    elif isinstance(part, CalibratedClassifierCV):
+        yield (
+            "tuning",
+            f"Its scores were calibrated by the {part.method} method, on folds of the training"
+            " patients.",
+        )
+    elif isinstance(part, THRESHOLDS):
+        if hasattr(part, "best_threshold_"):
+            how = f"was tuned for {part.scoring} on folds of the training patients"
+            yield "tuning", f"The threshold {how}, and was {part.best_threshold_:.3g}."
+        elif part.threshold != "auto":
+            yield "tuning", f"Its threshold was {part.threshold:.3g}."
+    elif _wraps(part):
+        yield "model", f"The answer was that of {phrase_of(part)}."
+    else:
+        yield "model", f"{'The model' if is_alone else 'One model within'} was {phrase_of(part)}."
+        if weights := getattr(part, "class_weight", None):
+            how = "equally" if weights == "balanced" else f"as {weights}"
+            risks = ", and the weights were divided out of the probabilities"
+            yield "imbalance", f"Classes were weighted {how}{risks * isinstance(part, RiskMixin)}."
 
 
-def _step_name(step: Any) -> str:
-    members = [member for _, member in getattr(step, "transformer_list", [])]
-    members += [step.extractor] if hasattr(step, "extractor") else []
-    inner = ", ".join(_step_name(part) for m in members if m != "drop" for part in resolve(m).steps)
-    details = inner or ", ".join(_settings(step))
-    return f"{type(step).__name__} ({details})" if details else type(step).__name__
-
-
-def _settings(step: Any) -> Iterator[str]:
-    """Yield the plain settings that differ from the defaults, and always the grey levels."""
-    defaults = inspect.signature(type(step)).parameters
-    for name, value in step.get_params(deep=False).items():
-        value = getattr(value, "__name__", value)
-        is_plain = isinstance(value, str | Number | tuple) and name not in _LEFT_UNSAID
-        is_binning = name == "n_levels" and not getattr(step, "bin_width", None)
-        if is_plain and (is_binning or name not in defaults or value != defaults[name].default):
-            yield f"{name}={value}"
+def _text(sentences: Iterable[Sentence]) -> str:
+    return " ".join(text for _, text in sentences)
 
 
 def _span(counts: pd.Series) -> str:

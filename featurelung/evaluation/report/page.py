@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-import textwrap
+import json
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +12,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from featurelung.evaluation.report import summaries
-from featurelung.evaluation.report.methods import describe_data, methods_paragraph
+from featurelung.evaluation.report.methods import describe_data, methods_paragraphs, settings_of
 from featurelung.evaluation.report.overlay import overlay
 from featurelung.evaluation.report.plots import figures_of, shared_figures
 from featurelung.evaluation.report.templates import data_address, fill_template, jpeg_address
+from featurelung.inference.formula import NoFormulaError
 from featurelung.inference.resolver import resolve
 
 if TYPE_CHECKING:
@@ -25,19 +27,24 @@ _N_PICTURES = 8
 
 def render(result: Evaluation) -> str:
     """Return the page. All of the user's text is escaped, and every picture is embedded."""
+    shared = shared_figures(result)
+    models = [_section(result, name, shared) for name in result.models]
+    for place, model in enumerate(models):
+        if any(_pictures(model) == _pictures(earlier) for earlier in models[:place]):
+            model["examples"] = []
     return fill_template(
         "report.html",
         result=result,
         data=describe_data(result),
         side_by_side=summaries.side_by_side(result),
-        shared={title: _chart(figure) for title, figure in shared_figures(result).items()},
-        models=[_section(result, name) for name in result.models],
-        methods=methods_paragraph(result),
-        versions=result.versions,
+        shared={title: _chart(figure) for title, figure in shared.items()},
+        models=models,
+        methods=methods_paragraphs(result),
+        settings=json.dumps(settings_of(result), indent=1, ensure_ascii=False),
     )
 
 
-def _section(result: Evaluation, name: str) -> dict[str, Any]:
+def _section(result: Evaluation, name: str, shared: Collection[str]) -> dict[str, Any]:
     model, predictions = result.models[name], result.headline_predictions(name)
     examples = predictions.drop_duplicates("row")
     examples = examples.iloc[np.argsort(result.study.strata[examples["row"]], kind="stable")]
@@ -52,12 +59,25 @@ def _section(result: Evaluation, name: str) -> dict[str, Any]:
         "subgroups": summaries.by_subgroup(result, name),
         "grid": summaries.search_grid(result, name),
         "splits": splits.set_index("Protocol").map(_cell),
-        "charts": {title: _chart(figure) for title, figure in figures_of(result, name).items()},
+        "charts": {
+            title: _chart(figure) for title, figure in figures_of(result, name, but=shared).items()
+        },
         "selection": selection.to_dict("records"),
         "examples": _gallery(result, model, examples),
         "mistakes": _gallery(result, model, _worst_mistakes(result, predictions)),
-        "steps": [_describe(step) for step in resolve(model).steps],
+        "formula": _formula(result, name),
     }
+
+
+def _pictures(section: dict[str, Any]) -> list[str]:
+    return [card["picture"] for card in section["examples"]]
+
+
+def _formula(result: Evaluation, name: str) -> str:
+    try:
+        return f"{summaries.which_fit(result, name)}\n\n{result.formula(name)}"
+    except NoFormulaError:
+        return ""
 
 
 def _worst_mistakes(result: Evaluation, predictions: pd.DataFrame) -> pd.DataFrame:
@@ -69,7 +89,7 @@ def _worst_mistakes(result: Evaluation, predictions: pd.DataFrame) -> pd.DataFra
 
 
 def _gallery(result: Evaluation, model: Any, predictions: pd.DataFrame) -> list[dict[str, Any]]:
-    if not result.cohort.images:
+    if not (result.cohort.images and resolve(model).measured):
         return []
     images = resolve(model).segmented(result.cohort.inputs(predictions["row"].to_numpy()))
     return [
@@ -91,12 +111,3 @@ def _chart(figure: Figure) -> str:
     picture = io.BytesIO()
     figure.savefig(picture, format="png")
     return data_address(picture, "png")
-
-
-def _describe(step: Any) -> str:
-    settings = step.get_params(deep=False) if hasattr(step, "get_params") else {}
-    members = [member for _, member in settings.pop("transformer_list", settings.pop("steps", []))]
-    members += [settings.pop("extractor")] if "extractor" in settings else []
-    listed = ", ".join(f"{name}={value!r:.80}" for name, value in settings.items())
-    inner = [textwrap.indent(_describe(member), "  ") for member in members if member != "drop"]
-    return "\n".join([f"{type(step).__name__}({listed})", *inner])

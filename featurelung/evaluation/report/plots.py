@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -312,10 +313,14 @@ def plot_explanation(explanation: Explanation, *, ax: Axes | None = None) -> Axe
     return ax
 
 
-def figures_of(result: Evaluation, model: str) -> dict[str, Figure]:
-    """Return by name each plot that applies to one model."""
+def figures_of(result: Evaluation, model: str, but: Collection[str] = ()) -> dict[str, Figure]:
+    """Return by name each plot that applies to one model, but for some of the outcome's."""
     names = result.outcome.plots(result.headline_predictions(model, result.level))
-    figures = {name: _draw(name, result, model, _figure(4).subplots()).figure for name in names}
+    figures = {
+        name: _draw(name, result, model, _figure(4).subplots()).figure
+        for name in names
+        if name not in but
+    }
     if _fitted_selector(result.models[model]):
         figures["selection"] = plot_selection(result, model=model, ax=_figure(4).subplots()).figure
     if not result.rows_of(result.importances, model).empty:
@@ -325,10 +330,12 @@ def figures_of(result: Evaluation, model: str) -> dict[str, Figure]:
 
 
 def shared_figures(result: Evaluation) -> dict[str, Figure]:
-    """Return the plots that show several models at once."""
+    """Return the plots that show all the models at once."""
     figures: dict[str, Figure] = {}
-    for model in result.models if len(result.models) > 1 and result.positive is not None else ():
-        for name in result.outcome.plots(result.headline_predictions(model, result.level)):
+    for model in result.models:
+        table = result.headline_predictions(model, result.level)
+        # With a curve for each class, there is no room for a second model's.
+        for name in () if result.outcome.parts(table) else result.outcome.plots(table):
             if name in _SHARED:
                 figure = figures.setdefault(name, _figure(4))
                 _draw(name, result, model, figure.gca())

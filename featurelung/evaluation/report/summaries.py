@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from featurelung.evaluation.verdict import metric_title, with_interval
 from featurelung.inference.resolver import resolve
+from featurelung.io.errors import joined
 
 if TYPE_CHECKING:
     from featurelung.evaluation.result import Evaluation
@@ -16,16 +17,19 @@ _MOST_CANDIDATES = 20
 
 
 def side_by_side(result: Evaluation) -> pd.DataFrame:
-    """Return the headline scores of each pipeline, and under it those of its baselines."""
-    rows = {}
+    """Return the headline scores of each pipeline, and under them those of the baselines."""
+    rows = {model: _main_cells(result, result.headline_metrics(model)) for model in result.models}
+    below: dict[tuple[Any, str], tuple[dict[str, str], list[str]]] = {}
     for model in result.models:
-        rows[model] = _main_cells(result, result.headline_metrics(model))
         baselines = result.rows_of(result.baselines, model)
         for name, table in baselines[baselines["level"] == result.level].groupby(
             "baseline", sort=False
         ):
-            title = name if len(result.models) == 1 else f"{name}, for {model}"
-            rows[title] = _main_cells(result, table.set_index("metric"))
+            cells = _main_cells(result, table.set_index("metric"))
+            below.setdefault((name, str(cells)), (cells, []))[1].append(model)
+    for (name, _), (cells, models) in sorted(below.items(), key=lambda item: item[0][0])[::-1]:
+        is_alone = sum(other == name for other, _ in below) == 1
+        rows[name if is_alone else f"{name}, for {joined(models)}"] = cells
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Model").fillna("")
 
 
@@ -76,6 +80,15 @@ def search_grid(result: Evaluation, model: str) -> pd.DataFrame:
     table["Inner score"] = [f"{value:.3f}" for value in found[f"mean_test_{score}"]]
     table.index = pd.Index(found[f"rank_test_{score}"], name="Rank")
     return table.sort_index(kind="stable").head(_MOST_CANDIDATES).fillna("")
+
+
+def which_fit(result: Evaluation, model: str) -> str:
+    """Say which of a model's fits the result holds."""
+    if result.study.is_outside:
+        return f"This is {model} as it was given."
+    if result.settings.refit or len(result.study.splits) == 1:
+        return f"This is {model} as fitted on all the training patients."
+    return f"This is {model} as fitted in the first split. To publish, evaluate with refit=True."
 
 
 def _count(result: Evaluation, n_patients: int) -> dict[str, str]:
