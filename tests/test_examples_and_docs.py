@@ -22,7 +22,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
         ("sulaiman2023", "mean of the folds"),
         ("azam2023", "attention_lstm, cluster"),
         ("shafi2024", "the whole recipe"),
-        ("nodules", "volume alone gives"),
+        ("nodules", "volume alone ("),
+        ("survival", "C-index of both less clinical"),
         ("cluster", "serial run: True"),
     ],
 )

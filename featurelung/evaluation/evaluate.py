@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
 from featurelung._docstrings import documented_like
 from featurelung._estimator import draw_seed
@@ -361,11 +362,18 @@ def _cohort(
     return cohort
 
 
+def _predicts(model: Any) -> bool:
+    # A stack has no predict until it has chosen its last estimator.
+    return hasattr(model, "predict") or (
+        isinstance(model, BaseEstimator) and (is_classifier(model) or is_regressor(model))
+    )
+
+
 def _named(pipelines: Any) -> dict[str, Any]:
     is_named = isinstance(pipelines, Mapping)
     listed = list(pipelines.values()) if is_named else pipelines
     listed = list(listed) if isinstance(listed, list | tuple) else [listed]
-    if not listed or not all(hasattr(pipeline, "predict") for pipeline in listed):
+    if not listed or not all(map(_predicts, listed)):
         raise ValueError("evaluate needs one or more pipelines that end in a model that predicts.")
     if is_named:
         return {str(name): pipeline for name, pipeline in pipelines.items()}

@@ -17,9 +17,8 @@ import joblib
 import numpy as np
 import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 
@@ -69,8 +68,18 @@ class Structure:
         return list(_parts(self.model))
 
     @cached_property
+    def wrappers(self) -> list[Any]:
+        """The searches, calibrations, thresholds and ensembles around the branches, inner first."""
+        steps = {id(part) for branch in self.branches for step in branch for part in _parts(step)}
+        return [p for p in self.parts[::-1] if id(p) not in steps and not isinstance(p, Pipeline)]
+
+    def of_branches(self) -> list[Structure]:
+        """Return each branch as a model of its own."""
+        return [Structure(make_pipeline(*branch)) for branch in self.branches]
+
+    @cached_property
     def in_order(self) -> list[Any]:
-        """The parts that an input passes through, members before their wrappers."""
+        """The parts that an input passes through, down to those that take a table."""
         return list(_in_order(self.model))
 
     @cached_property
@@ -252,8 +261,8 @@ def _parts(estimator: Any) -> Iterator[Any]:
 
 
 def _in_order(estimator: Any) -> Iterator[Any]:
-    # The model within a selector only judges the columns.
-    for member in [] if isinstance(estimator, SelectorMixin) else _members(estimator):
+    is_chain = isinstance(estimator, Pipeline | FeatureUnion) or _takes_images(estimator)
+    for member in _members(estimator) if is_chain else []:
         yield from _in_order(member)
     yield estimator
 
@@ -285,7 +294,7 @@ def _branches(estimator: Any) -> list[list[Any]]:
     members = _members(estimator)
     is_wrapper = isinstance(estimator, (FrozenEstimator, CalibratedClassifierCV, *THRESHOLDS))
     if not (is_wrapper or _is_search(estimator) or _is_pooler(estimator)):
-        is_ensemble = hasattr(estimator, "predict")
+        is_ensemble = hasattr(type(estimator), "predict")
         members = [member for member in members if is_ensemble and _takes_images(member)]
     return [branch for member in members for branch in _branches(member)] or [[estimator]]
 

@@ -13,10 +13,15 @@ import numpy as np
 import sklearn
 from sklearn.base import BaseEstimator, clone, is_regressor
 from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import VotingClassifier, VotingRegressor
+from sklearn.ensemble import (
+    StackingClassifier,
+    StackingRegressor,
+    VotingClassifier,
+    VotingRegressor,
+)
 from sklearn.feature_selection import SelectFromModel, SelectorMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import RidgeClassifierCV, RidgeCV
+from sklearn.linear_model import LogisticRegression, RidgeClassifierCV, RidgeCV
 from sklearn.model_selection import FixedThresholdClassifier, PredefinedSplit
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_routing_for_object
@@ -92,6 +97,11 @@ class PatientPipeline(PublicName, Pipeline):
         """Fit the steps likewise, and transform."""
         with self._prepared("fit_transform", X, y, groups, params) as routed:
             return super().fit_transform(X, y, **routed)
+
+    @available_if(lambda self: hasattr(self.steps[-1][1], "predict_survival"))
+    def predict_survival(self, X: Any, times: Any) -> np.ndarray:
+        """Transform, and return the last step's probabilities of lasting beyond each time."""
+        return self[-1].predict_survival(self[:-1].transform(X) if len(self) > 1 else X, times)
 
     def get_metadata_routing(self) -> Any:
         """Ask for `groups` whatever the steps are, since a search may yet swap them."""
@@ -184,6 +194,11 @@ class _Training:
         if _splits(estimator):
             self._prepare_splitter(estimator, method, has_all_rows)
         if _requests_groups(estimator, method):
+            if isinstance(estimator, StackingClassifier | StackingRegressor):
+                # A stack hands its last estimator every argument, whether that wants it or not.
+                default = RidgeCV() if is_regressor(estimator) else LogisticRegression()
+                last = default if estimator.final_estimator is None else estimator.final_estimator
+                estimator.set_params(final_estimator=PatientPipeline.of(last))
             return True
         for member in waiting:
             self._report(member, f"{_name(estimator)} does not pass the patients on to")

@@ -158,8 +158,8 @@ def test_volume_alone_stands_beside_a_model_of_a_region(study, scans):
     np.testing.assert_allclose(
         tested["score_lesion"], plain.predict_proba(sizes[is_tested, None])[:, 1]
     )
-    assert "does not clearly beat volume alone" in study.verdict[0]
-    assert str(study).count("volume alone gives") == str(study).count("covariates alone gives") == 1
+    assert "and elm do not clearly beat volume alone" in study.verdict[0]
+    assert str(study).count("volume alone") == str(study).count("covariates alone") == 1
     assert study.compare("elm", "volume alone").loc["auc"].notna().all()
 
 
@@ -174,7 +174,7 @@ def test_the_files_of_a_paper(study, tmp_path):
     assert set(pd.read_csv(tmp_path / "tables/predictions.csv")["model"]) == {"'=mine & co", "elm"}
     methods = (tmp_path / "tables/methods.txt").read_text()
     assert "24 scans of 24 patients" in methods
-    assert "from 2 candidates on 2 inner" in methods
+    assert "A search on 2 inner splits" in methods
 
 
 def test_a_number_as_the_outcome(scans, tmp_path):

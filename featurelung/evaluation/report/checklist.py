@@ -73,7 +73,8 @@ def clear_sheet(result: Evaluation) -> pd.DataFrame:
 
 
 def _sentences(result: Evaluation, model: str) -> Iterator[methods.Sentence]:
-    for step in methods.plain_steps(resolve(result.models[model])):
+    branches = resolve(result.models[model]).of_branches()
+    for step in (step for branch in branches for step in methods.plain_steps(branch)):
         if (topic := topic_of(step)) in _OF_STEPS:
             phrase = phrase_of(step)
             yield topic, f"{phrase[0].upper()}{phrase[1:]}."

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from featurelung.classifiers.base import RiskMixin
 from featurelung.evaluation.baselines import COVARIATES, SHUFFLED, VOLUME
-from featurelung.evaluation.report.steps import every_setting, phrase_of, topic_of
+from featurelung.evaluation.report.steps import every_setting, in_words, phrase_of, topic_of
 from featurelung.evaluation.verdict import metric_title
 from featurelung.features.base import Extractor
 from featurelung.features.union import ExtractorUnion
 from featurelung.image.steps import ImageStep
 from featurelung.inference.resolver import Structure, resolve
 from featurelung.io.errors import joined
-from featurelung.outcomes.classes import THRESHOLDS
 from featurelung.preprocessing.masks import ResegmentMask
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ _AGGREGATIONS = {
     "2.5d": "within slices, with one matrix for all",
     "2d": "slice by slice, and their features averaged",
 }
+_MOST_VALUES = 12
+_MEASURING = Extractor, FeatureUnion, Pipeline, ImageStep
 _BASELINES = {
     VOLUME: "a linear model of the region's log volume",
     COVARIATES: "a linear model of the covariates",
@@ -99,12 +101,15 @@ def data_sentences(result: Evaluation) -> Iterator[Sentence]:
 def model_sentences(result: Evaluation, model: str) -> list[Sentence]:
     """Return what one model does with an image or a row, in the order in which it does so."""
     structure = resolve(result.models[model])
-    sentences = [
-        *_on_images(structure),
-        *_on_measuring(result, structure),
-        *_on_learning(structure),
-    ]
-    return list(dict.fromkeys(sentences))
+    branches = dict.fromkeys(
+        tuple(dict.fromkeys([*_on_images(each), *_on_measuring(result, each), *_on_learning(each)]))
+        for each in structure.of_branches()
+    )
+    sentences = []
+    for number, branch in enumerate(branches, 1):
+        sentences += [("model", f"Member {number} was as follows.")] * (len(branches) > 1)
+        sentences += branch
+    return sentences + list(dict.fromkeys(map(_on_wrapper, structure.wrappers)))
 
 
 def study_sentences(result: Evaluation) -> Iterator[Sentence]:
@@ -204,16 +209,15 @@ def _on_measuring(result: Evaluation, structure: Structure) -> Iterator[Sentence
 
 
 def _n_measured(result: Evaluation, structure: Structure) -> int | None:
-    """Count the columns of the outermost step that holds all the extractors, and nothing else."""
+    """Count the columns as the extractors give them, before any is dropped or added."""
     if result.cohort.features is not None:
         return result.cohort.features.shape[1]
     extractors = set(map(id, structure.of_type(Extractor)))
-    for _, reader, _ in reversed(structure.readers):
+    for _, reader, _ in structure.readers[::-1] if extractors else ():
         parts = resolve(reader).parts
-        is_plain = all(
-            isinstance(p, Extractor | FeatureUnion | Pipeline | ImageStep) for p in parts
-        )
-        if is_plain and extractors and extractors <= set(map(id, parts)):
+        if all(isinstance(part, _MEASURING) for part in parts) and extractors <= set(
+            map(id, parts)
+        ):
             return len(reader.get_feature_names_out())
     return None
 
@@ -243,62 +247,42 @@ def _on_binning(extractor: Any, kept: Any, is_scan: bool) -> Iterator[Sentence]:
 
 
 def _on_learning(structure: Structure) -> Iterator[Sentence]:
-    steps = [part for part in plain_steps(structure) if not isinstance(part, ImageStep)]
-    models = {phrase_of(part) for part in steps if _role(part) == "model" and not _wraps(part)}
-    for role, run in groupby(steps, _role):
-        parts = list(run)
+    *steps, last = [part for part in plain_steps(structure) if not isinstance(part, ImageStep)]
+    for is_covariate, parts in groupby(steps, lambda part: topic_of(part) == "covariates"):
         phrases = joined(list(map(phrase_of, parts)))
-        if role == "covariates":
-            yield role, f"The covariates were {phrases}."
-        elif role == "table":
-            yield role, f"The features then went through {phrases}."
+        if is_covariate:
+            yield "covariates", f"The covariates were {phrases}."
         else:
-            yield from (
-                sentence for part in parts for sentence in _on_model(part, len(models) == 1)
-            )
+            yield "table", f"The features then went through {phrases}."
+    yield "model", f"The model was {phrase_of(last)}."
+    if weights := getattr(last, "class_weight", None):
+        how = "equally" if weights == "balanced" else f"as {weights}"
+        risks = ", and the weights were divided out of the probabilities"
+        yield "imbalance", f"Classes were weighted {how}{risks * isinstance(last, RiskMixin)}."
 
 
-def _role(part: Any) -> str:
-    topic = topic_of(part)
-    return topic if topic in ("covariates", "model") else "table"
-
-
-def _wraps(part: Any) -> bool:
-    return len(resolve(part).parts) > 1
-
-
-def _on_model(part: Any, is_alone: bool) -> Iterator[Sentence]:
+def _on_wrapper(part: Any) -> Sentence:
+    folds = "on folds of the training patients"
     if "best_params_" in vars(part):
-        tried = pd.DataFrame(part.cv_results_["params"])
+        tried = pd.DataFrame(part.cv_results_["params"], dtype=object)
         grid = [
-            f"{name} ({', '.join(tried[name].dropna().map(str).unique()[:12])})" for name in tried
+            f"{name} ({', '.join(tried[name].dropna().map(in_words).unique()[:_MOST_VALUES])})"
+            for name in tried
         ]
-        score = part.refit if isinstance(part.refit, str) else part.scoring or "model's own score"
-        yield (
-            "tuning",
+        score = part.refit if isinstance(part.refit, str) else part.scoring or "the model's score"
+        return "tuning", (
             f"A search on {part.n_splits_} inner splits of the training patients chose, by"
-            f" {getattr(score, '__name__', score)}, among {len(tried)} settings of {joined(grid)}.",
+            f" {in_words(score)}, among {len(tried)} settings of {joined(grid)}. The values above"
+            " are the choice of one fit."
         )
-    elif isinstance(part, CalibratedClassifierCV):
-        yield (
-            "tuning",
-            f"Its scores were calibrated by the {part.method} method, on folds of the training"
-            " patients.",
-        )
-    elif isinstance(part, THRESHOLDS):
-        if hasattr(part, "best_threshold_"):
-            how = f"was tuned for {part.scoring} on folds of the training patients"
-            yield "tuning", f"The threshold {how}, and was {part.best_threshold_:.3g}."
-        elif part.threshold != "auto":
-            yield "tuning", f"Its threshold was {part.threshold:.3g}."
-    elif _wraps(part):
-        yield "model", f"The answer was that of {phrase_of(part)}."
-    else:
-        yield "model", f"{'The model' if is_alone else 'One model within'} was {phrase_of(part)}."
-        if weights := getattr(part, "class_weight", None):
-            how = "equally" if weights == "balanced" else f"as {weights}"
-            risks = ", and the weights were divided out of the probabilities"
-            yield "imbalance", f"Classes were weighted {how}{risks * isinstance(part, RiskMixin)}."
+    if isinstance(part, CalibratedClassifierCV):
+        return "tuning", f"Its scores were calibrated by the {part.method} method, {folds}."
+    if isinstance(part, TunedThresholdClassifierCV):
+        how = f"was tuned for {in_words(part.scoring)} {folds}"
+        return "tuning", f"Its threshold {how}, and was {part.best_threshold_:.3g} in one fit."
+    if isinstance(part, FixedThresholdClassifier):
+        return "tuning", f"Its threshold was {in_words(part.threshold)}."
+    return "model", f"The answer was that of {phrase_of(part, with_members=False)}."
 
 
 def _text(sentences: Iterable[Sentence]) -> str:

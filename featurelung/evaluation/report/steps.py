@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.feature_selection import SelectorMixin
+from sklearn.pipeline import Pipeline
 
 from featurelung.image.segmenter import Segmenter
 from featurelung.image.steps import ImageStep
 from featurelung.io.errors import joined
+from featurelung.model_selection.folds import PatientFolds
 from featurelung.model_selection.routing import estimators_in, is_sampler
 
 # These change no result, and may name places on the author's machine.
@@ -24,7 +26,7 @@ _NO_SETTINGS = ("n_jobs", "memory", "verbose", "checkpoint")
 _SAID_ELSEWHERE = (
     *("region", "n_levels", "bin_width", "value_range", "aggregation", "merge_directions"),
     *("class_weight", "outcome", "feature_names_out", "keep_empty_features", "max_iter"),
-    *("random_state", "on_empty", "on_missing"),
+    *("extractor", "random_state", "on_empty", "on_missing"),
 )
 _NETWORK = "[ with its {weights} weights][, trained for up to {epochs} epochs]"
 _TREES = "trees of up to {max_leaf_nodes} leaves, with a learning rate of {learning_rate}"
@@ -119,8 +121,8 @@ _PHRASES = {
         "ELMClassifier": "an extreme learning machine with {n_hidden} hidden units and the ridge"
         " penalty {alpha}",
         "CoxModel": "a Cox model with Efron's ties[, stratified by {strata}][ and a ridge penalty"
-        "{no_l1_ratio}][ and a penalty with an L1 ratio of {l1_ratio},][ of {alpha}][ chosen in five"
-        " folds of patients{no_alpha}]",
+        "{no_l1_ratio}][ and a penalty with an L1 ratio of {l1_ratio},][ of {alpha}]"
+        "[ chosen in five folds of patients{no_alpha}]",
         "BoostedCoxModel": "a boosted Cox model of[ {n_estimators}] "
         + _TREES
         + "[, whose number of trees was chosen in five folds of patients{no_n_estimators}]",
@@ -128,7 +130,7 @@ _PHRASES = {
 }
 
 
-def phrase_of(step: Any) -> str:
+def phrase_of(step: Any, *, with_members: bool = True) -> str:
     """Return what a step does, with the settings that define it and any that were changed."""
     settings, known = _settings(step), _known(step)
     template = known[1] if known else f"{_library(step)}{type(step).__name__}"
@@ -137,7 +139,7 @@ def phrase_of(step: Any) -> str:
     if settings.get("alpha") == 0:  # A penalty of 0 is stated, and is not the lack of one.
         is_on |= {"alpha": True, "no_alpha": False}
     words = dict.fromkeys(is_on, "") | {
-        name: _in_words(value) for name, value in settings.items() if not isinstance(value, bool)
+        name: in_words(value) for name, value in settings.items() if not isinstance(value, bool)
     }
     named = {name.removeprefix("no_") for name in re.findall(r"{(\w+)", template)}
     kept = re.sub(
@@ -147,11 +149,11 @@ def phrase_of(step: Any) -> str:
     )
     defaults = inspect.signature(type(step)).parameters
     others = [
-        f"{name} = {value if isinstance(value, bool) else _in_words(value)}"
+        f"{name} = {value if isinstance(value, bool) else in_words(value)}"
         for name, value in settings.items()
         if name not in named
         and not (name in _SAID_ELSEWHERE and not isinstance(step, ImageStep))
-        and (isinstance(step, ImageStep | SelectorMixin) or not any(estimators_in(value)))
+        and (with_members or not any(estimators_in(value)))
         # One of our filters without a phrase is known only by its settings, so all are given.
         and (
             (not known and isinstance(step, ImageStep) and value is not None)
@@ -218,11 +220,22 @@ def _is_on(value: Any) -> bool:
     return any(estimators_in(value)) or (value is not None and bool(np.any(np.asarray(value) != 0)))
 
 
-def _in_words(value: Any) -> str:
+def in_words(value: Any) -> str:
+    """Return a setting's value as a sentence can hold it."""
+    if isinstance(value, Pipeline):
+        return " then ".join(in_words(step) for _, step in value.steps)
+    if isinstance(value, PatientFolds):
+        return (
+            f"{value.cv} folds of patients"
+            if isinstance(value.cv, int)
+            else f"{value.cv} by patient"
+        )
+    if isinstance(value, tuple) and any(estimators_in(value[1:2])):
+        return in_words(value[1])  # A member, after its name.
     if hasattr(value, "get_params") and not isinstance(value, type):
         return phrase_of(value)
     if isinstance(value, list | tuple | np.ndarray):
-        return joined([_in_words(item) for item in value])
+        return joined([in_words(item) for item in value])
     if isinstance(value, Real):
         return f"{value:g}"
     return str(getattr(value, "__name__", value))
