@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 import joblib
 import numpy as np
 import xxhash
+from sklearn.callback import CallbackContext
 from sklearn.utils import Tags, TransformerTags
 
 from featurelung._estimator import Estimator
@@ -81,8 +82,14 @@ def fingerprint(estimator: ImageEstimator) -> str | None:
 
 def state_hash(estimator: ImageEstimator) -> str | None:
     """Hash an estimator that has no fingerprint. Within one fit, its code cannot change."""
+    # While it fits a step, a Pipeline leaves its own bookkeeping on it.
+    state = {
+        name: value
+        for name, value in vars(estimator).items()
+        if not isinstance(value, CallbackContext)
+    }
     try:
-        return joblib.hash((id(type(estimator)), vars(estimator)))
+        return joblib.hash((id(type(estimator)), state))
     except (pickle.PicklingError, AttributeError, TypeError):
         return None
 
