@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from sklearn.pipeline import make_pipeline
 
 import featurelung as fl
-from featurelung.evaluation.report.overlay import thumbnail
+from featurelung.lungs.sheet import thumbnail
 
 figure = Figure(figsize=(13, 3.5), dpi=110, layout="constrained")
 front, axial, where, roc = figure.subplots(1, 4)

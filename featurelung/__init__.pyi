@@ -67,6 +67,7 @@ from .image.steps import ImageStep as ImageStep
 from .inference.explanation import Explanation as Explanation
 from .inference.explanation import explain as explain
 from .inference.extraction import extract as extract
+from .inference.formula import Formula as Formula
 from .inference.guard import unfamiliar as unfamiliar
 from .inference.modality.recogniser import expected_modality as expected_modality
 from .inference.modality.recogniser import recognise_modality as recognise_modality

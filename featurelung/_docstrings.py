@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 _Documented = TypeVar("_Documented", bound=Callable[..., Any])
@@ -24,7 +24,7 @@ def sections(docstring: str | None) -> dict[str, str]:
 def entries(section: str) -> dict[str, str]:
     """Return each name's entry in a list of parameters. `a, b : int` is the entry of both."""
     return {
-        name.strip(): entry.rstrip()
+        name.strip(" *"): entry.rstrip()
         for entry in _ENTRY.findall(section)
         for name in entry.partition("\n")[0].partition(" :")[0].split(",")
     }
@@ -43,7 +43,9 @@ def inherit_docs(target: _Documented, bases: Sequence[Any]) -> _Documented:
         for base in bases:
             inherited = entries(sections(base.__doc__).get(heading, ""))
             found |= {name: text for name, text in inherited.items() if name not in found}
-        kept = [text for name, text in found.items() if heading == "Attributes" or name in taken]
+        if heading == "Parameters":
+            found = {n: _with_default(text, taken) for n, text in found.items() if n in taken}
+        kept = found.values()
         own[heading] = "\n".join(dict.fromkeys(kept))
     target.__doc__ = "\n\n".join(
         (f"{heading}\n{'-' * len(heading)}\n" if heading else "") + own[heading].strip()
@@ -51,3 +53,16 @@ def inherit_docs(target: _Documented, bases: Sequence[Any]) -> _Documented:
         if own[heading]
     )
     return target
+
+
+def _with_default(entry: str, parameters: Mapping[str, inspect.Parameter]) -> str:
+    """State the defaults as the signature has them, since a subclass may have others."""
+    head, _, description = entry.partition("\n")
+    head = head.partition(", default ")[0]
+    names = [name.strip(" *") for name in head.partition(" :")[0].split(",")]
+    defaults = [parameters[name].default for name in names if name in parameters]
+    is_needless = head.endswith("optional") and all(default is None for default in defaults)
+    if not is_needless and inspect.Parameter.empty not in defaults:
+        shown = ", ".join(repr(default).replace("'", '"') for default in defaults)
+        head = f"{head.removesuffix(', optional')}, default {shown}"
+    return f"{head}\n{description}"

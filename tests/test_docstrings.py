@@ -15,10 +15,10 @@ PUBLIC = {name: getattr(fl, name) for name in fl.__all__ if name != "recipes"} |
     if recipe.__module__ == fl.recipes.__name__ and not name.startswith("_")
 }
 # These are returned, never built, and list attributes instead.
-RESULTS = ("Evaluation", "Explanation", "FeatureMaps", "LoadedImage")
+RESULTS = ("Evaluation", "Explanation", "FeatureMaps", "Formula", "LoadedImage", "Teaching")
 
 
-@pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.parametrize("name", [name for name in PUBLIC if not name.endswith("Warning")])
 def test_every_parameter_and_result_is_described(name):
     parts, signature = sections(PUBLIC[name].__doc__), inspect.signature(PUBLIC[name])
     described = entries(parts.get("Parameters", ""))

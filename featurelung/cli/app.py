@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from featurelung._version import __version__
-from featurelung.cli import demo, extract, maps, predict, segment, teach, train
+from featurelung.cli import demo, extract, maps, options, predict, segment, teach, train
 from featurelung.cli.run import INTERRUPTED
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=options.Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 
-_EXAMPLES = {
+_EXAMPLES: dict[Callable[..., None], str] = {
     demo.demo: "--out demo",
     segment.segment: "scan.nii.gz dicom_folder --out masks",
     teach.teach: "annotated.csv --region effusion --margin-mm 50 --out finder",
@@ -27,7 +30,7 @@ _EXAMPLES = {
 for _command, _example in _EXAMPLES.items():
     app.command(
         epilog=f"Example: featurelung {_command.__name__} {_example}",
-        cls=train.TrainCommand if _command is train.train else None,
+        cls=train.TrainCommand if _command is train.train else options.Command,
     )(_command)
 
 

@@ -7,8 +7,29 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 DATA, MEASURING, MODEL, OUTCOME, RUNNING = "Data", "Measuring", "Model", "Outcome", "Running"
+
+
+class PlainFlags:
+    """Lists a flag without the type that typer would print after it."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        """Return the command's arguments and options, --help among them."""
+        params = super().get_params(ctx)  # type: ignore[misc]
+        for param in params:
+            if getattr(param, "is_flag", False):
+                param.metavar = ""
+        return params
+
+
+class Command(PlainFlags, TyperCommand):
+    """A subcommand."""
+
+
+class Commands(PlainFlags, TyperGroup):
+    """The command that holds them all."""
 
 
 def option(panel: str, help: str, *names: str, **settings: Any) -> Any:
@@ -20,13 +41,18 @@ Modality = StrEnum("Modality", ["ct", "xray"])
 Sample = StrEnum("Sample", ["slice", "scan"])
 Units = StrEnum("Units", ["hu", "grey"])
 FeatureSet = StrEnum("FeatureSet", ["ibsi", "wide"])
-Recipe = StrEnum(
-    "Recipe",
-    {
-        name.replace("-", "_"): name
-        for name in ("default", "texture", "whole-lung", "amin2021", "azam2023", "shafi2024")
-    },
-)
+
+
+class Recipe(StrEnum):
+    """The recipes that a command can name."""
+
+    default = "default"
+    texture = "texture"
+    whole_lung = "whole-lung"
+    amin2021 = "amin2021"
+    azam2023 = "azam2023"
+    shafi2024 = "shafi2024"
+
 
 Data = Annotated[
     Path,

@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer.core import TyperCommand
-
 import featurelung as fl
 from featurelung.cli import options as o
 from featurelung.cli.output import own_results, results
@@ -26,7 +24,7 @@ Classifier = StrEnum(
 Selector = StrEnum("Selector", ["genetic", "lasso", "mrmr", "redundancy", "stable"])
 
 
-class TrainCommand(TyperCommand):
+class TrainCommand(o.Command):
     """Takes --select with or without a name, which typer cannot declare."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -103,7 +101,7 @@ def train(
         from featurelung.datasets.manifest import column_name
 
         measuring = Measuring(recipe, region, features, sample, modality, any_image, cache)
-        classifiers = list(dict.fromkeys(map(str, classifier or ["cox"] * bool(time))))
+        classifiers = list(dict.fromkeys(map(str, classifier or ()))) or ["cox"] * bool(time)
         modelling = Modelling(classifiers, select, covariate or [], combat)
         files = ["model.joblib", *(f"model_{name}.joblib" for name in classifiers[1:])]
         # An earlier run's other models would no longer match the report.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -40,6 +41,7 @@ from featurelung.io.errors import OnError, listing
 from featurelung.io.tables import check_spelling
 from featurelung.metrics.survival import survival_target
 
+_MOST_LABELS_SHOWN = 20
 _NOT_METADATA = ("image", "label", "patient", "split", "slice")
 
 
@@ -143,6 +145,17 @@ class Dataset:
         if self.time and len(self):
             counts.append(f"{np.asarray(self.target)['event'].sum()} events")
         return f"<Dataset of {', '.join([f'{len(self.images)} images', *counts])}>"
+
+    def _repr_html_(self) -> str:
+        """Show the counts, each label's and the first rows in a notebook."""
+        tables = [self.frame.to_html(max_rows=6, max_cols=12)]
+        if self.label in self.frame and self.frame[self.label].nunique() <= _MOST_LABELS_SHOWN:
+            by_label = self.frame.groupby(self.label)
+            counts = by_label.size().to_frame("images")
+            if "patient" in self.frame:
+                counts["patients"] = by_label["patient"].nunique()
+            tables.insert(0, counts.to_html())
+        return f"<p>{html.escape(repr(self)[1:-1])}</p>{''.join(tables)}"
 
     def _column(self, name: str) -> np.ndarray | None:
         return np.array(self.frame[name].tolist()) if name in self.frame else None

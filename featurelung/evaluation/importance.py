@@ -67,15 +67,17 @@ def permutation_importances(
 
 def _selected(steps: list[Any], names: Any) -> pd.Series | None:
     """Follow the columns through chained selectors. A step that makes new ones starts afresh."""
-    kept = None
+    kept: pd.Series | None = None
     for step in steps:
         if isinstance(step, SelectorMixin):
             is_kept = step.get_support()
             if names is None or len(names) != len(is_kept):
                 names = [f"feature {column}" for column in range(len(is_kept))]
             now = pd.Series(is_kept, index=names)
-            is_chained = kept is not None and now.index.isin(kept.index[kept]).all()
-            kept = now.reindex(kept.index, fill_value=False) if is_chained else now  # type: ignore[union-attr]
+            if kept is not None and now.index.isin(kept.index[kept]).all():
+                kept = now.reindex(kept.index, fill_value=False)
+            else:
+                kept = now
             names = now.index[now]
         elif hasattr(step, "transform"):
             try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import json
 import os
 import platform
@@ -16,6 +17,7 @@ import pandas as pd
 from featurelung._version import __version__
 from featurelung.evaluation.cohort import Cohort
 from featurelung.evaluation.patients import patient_table
+from featurelung.evaluation.report.summaries import side_by_side
 from featurelung.evaluation.study import Settings, Study
 from featurelung.evaluation.verdict import said_once, verdict_of
 from featurelung.inference.formula import Formula, NoFormulaError, formula_of
@@ -184,6 +186,13 @@ class Evaluation:
     def __repr__(self) -> str:
         warnings = [f"Warning: {sentence}" for sentence in self.warnings]
         return "\n".join([*self.verdict, *warnings, *self.sentences(are_warnings=False)])
+
+    def _repr_html_(self) -> str:
+        """Show the verdict, the scores and the patients in a notebook."""
+        sentences = [*self.verdict, *(f"Warning: {sentence}" for sentence in self.warnings)]
+        paragraphs = "".join(f"<p>{html.escape(sentence)}</p>" for sentence in sentences)
+        patients = f"<details><summary>Patients</summary>{self.patients.to_html()}</details>"
+        return paragraphs + side_by_side(self).to_html() + patients
 
     def compare(self, model: str, other: str) -> pd.DataFrame:
         """Return by metric how far `model` lies above `other`, with a paired 95% interval.

@@ -87,7 +87,7 @@ class Study:
         found, patients = {}, self.cohort.patients
         for name, splits in self.protocols.items():
             tested = np.concatenate([np.unique(patients[test]) for _, test in splits])
-            n_trained = np.mean([len(np.unique(patients[train])) for train, _ in splits])
+            n_trained = float(np.mean([len(np.unique(patients[train])) for train, _ in splits]))
             n_tests = np.unique(tested, return_counts=True)[1]
             # One split has one model, and its interval is about that very model.
             found[name] = refitting_inflation(n_tests, n_trained) if len(splits) > 1 else 1.0

@@ -85,7 +85,7 @@ def _on_baselines(result: Evaluation) -> Iterator[str]:
         )
         rival = "the same model on shuffled voxels" if baseline == SHUFFLED else baseline
         rival += f" ({joined(list(values))}{favour})"
-        claims = []
+        claims: list[str] = []
         for sign, alike in rows.groupby((rows["low"] > 0) * 1 - (rows["high"] < 0), sort=False):
             verb = _VERBS[sign][len(alike) > 1]
             gaps = joined([with_interval(row, "+") for _, row in alike.iterrows()])

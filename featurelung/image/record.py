@@ -233,6 +233,12 @@ class LungImage:
         steps = "".join(f" -> {type(step).__name__}" for step in self._steps)
         return f"<LungImage {self.name}{steps}>"
 
+    def _repr_png_(self) -> bytes:
+        """Show the image with its masks in a notebook."""
+        from featurelung.image.overlay import as_png  # Drawing is slow to import.
+
+        return as_png(self.load())
+
 
 def as_images(X: Any) -> list[LungImage]:
     """Return a record for each record, path or array in X."""

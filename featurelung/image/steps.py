@@ -40,12 +40,12 @@ class ImageEstimator(Estimator):
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
 
     def _cache_key(self) -> Any:
@@ -157,7 +157,7 @@ class ImageStep(ImageEstimator):
         """Return the step as a record holds it."""
         self._check_parameters()
         step = self._snapshot()
-        vars(step).pop("_has_run", None)  # A record takes its step's folder to any worker.
+        step.__dict__.pop("_has_run", None)  # A record takes its step's folder to any worker.
         step._fingerprint = fingerprint(step)
         return step
 

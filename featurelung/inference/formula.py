@@ -39,6 +39,20 @@ class Formula:
         The columns of weights.
     reading : str
         How the model's answer follows from the scores.
+
+    See Also
+    --------
+    Evaluation.formula : Returns one.
+
+    Examples
+    --------
+    >>> import featurelung as fl
+    >>> import pandas as pd
+    >>> from sklearn.linear_model import LinearRegression
+    >>> table = pd.DataFrame({"patient": list("abcdefgh"), "x": [1, 5, 2, 8, 3, 9, 4, 7]})
+    >>> result = fl.evaluate(LinearRegression(), table.assign(label=2.5 * table["x"] + 1), cv=2)
+    >>> result.formula().terms["prediction"].round(6).to_dict()
+    {'(intercept)': 1.0, 'x': 2.5}
     """
 
     terms: pd.DataFrame

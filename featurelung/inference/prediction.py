@@ -93,8 +93,8 @@ def predict(
     ['ok', 'wrong modality']
     """
     sample = SlicePooler.from_fitted(model).sample
-    found = {"region": drawn_region(model), "segment": segment}
-    work = read_inputs(inputs, sample, **found, n_jobs=n_jobs, verbose=verbose, **options)
+    options |= {"region": drawn_region(model), "segment": segment}
+    work = read_inputs(inputs, sample, n_jobs=n_jobs, verbose=verbose, **options)
     tables = prediction_tables(model, work, any_image, adapt, false_alarm_rate)
     return tables[by_scan]
 

@@ -15,7 +15,6 @@ from filelock import FileLock, Timeout
 
 from featurelung._version import __version__
 from featurelung.datasets.masks import write_loaded
-from featurelung.evaluation.report.overlay import sheet, thumbnail
 from featurelung.evaluation.report.templates import jpeg_address
 from featurelung.execution.cache import hash_text
 from featurelung.image.loaded import digests
@@ -25,6 +24,7 @@ from featurelung.io.pictures import write_png
 from featurelung.lungs.label_map import CORRECTED, write_label_map
 from featurelung.lungs.regions import STANDARD, segmented
 from featurelung.lungs.rows import Measured, measure
+from featurelung.lungs.sheet import sheet, thumbnail
 from featurelung.lungs.table import Task
 
 FOLDERS = ("masks", "labels", "overlays")

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from isal import igzip
 
-from featurelung.evaluation.report.overlay import COLOURS
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.mask_file import MaskFile
+from featurelung.image.overlay import COLOURS
 from featurelung.image.placement import place
 from featurelung.io import files
 from featurelung.io.errors import ImageError, reading

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from featurelung.evaluation.report.overlay import COLOURS
 from featurelung.evaluation.report.templates import fill_template
+from featurelung.image.overlay import COLOURS
 from featurelung.lungs.measures import Row
 from featurelung.lungs.rows import Measured
 

@@ -20,11 +20,11 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from featurelung._warnings import FeaturelungWarning, SafeguardWarning
 from featurelung.datasets.dataset import Dataset
-from featurelung.evaluation.report.overlay import sheet
 from featurelung.image.record import LungImage, as_images, patients_of
 from featurelung.io.atomic import written_whole
 from featurelung.io.errors import ImageError
 from featurelung.io.tables import write_table
+from featurelung.lungs.sheet import sheet
 from featurelung.segmentation.network import SHIPPED
 from featurelung.segmentation.pixel import PixelSegmenter
 from featurelung.segmentation.pixel_labels import Labels, read_labels

@@ -78,6 +78,8 @@ class PatientPipeline(PublicName, Pipeline):
     PatientFolds(cv=2, stratify=True)
     """
 
+    steps: list[tuple[str, Any]]
+
     @classmethod
     def of(cls, model: Any) -> PatientPipeline:
         """Return a pipeline of a plain pipeline's very steps, or else of the model alone."""
@@ -120,7 +122,7 @@ class PatientPipeline(PublicName, Pipeline):
         self, method: str, X: Any, y: Any, groups: Any, params: dict[str, Any]
     ) -> Iterator[dict[str, Any]]:
         """Yield the keyword arguments of one fit."""
-        vars(self).pop("training_record_", None)
+        self.__dict__.pop("training_record_", None)
         # Arguments for single steps, such as select__groups, are the caller's own routing.
         is_routed_by_hand = any("__" in name for name in params)
         patients = None if is_routed_by_hand else patients_of(X, groups)

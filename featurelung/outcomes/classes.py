@@ -291,7 +291,7 @@ def gives_probabilities(final: Any) -> bool:
 
 def _threshold_of(model: Any, label: Any, default: float) -> float:
     """Return the log odds of a class, or its margin, from which a model names it."""
-    threshold = getattr(model, "best_threshold_", getattr(model, "threshold", "auto"))
+    threshold: Any = getattr(model, "best_threshold_", getattr(model, "threshold", "auto"))
     if threshold == "auto":
         return default
     about = getattr(model, "pos_label", None)

@@ -167,9 +167,13 @@ def test_mistakes_get_a_message(study, monkeypatch, arguments, message):
     assert not study.with_name("out").exists()
 
 
-@pytest.mark.parametrize("command", ["demo", "segment", "extract", "train", "evaluate", "predict"])
+@pytest.mark.parametrize(
+    "command", ["demo", "segment", "teach", "extract", "maps", "train", "evaluate", "predict"]
+)
 def test_help_has_an_example(command):
-    assert f"Example: featurelung {command}" in run(command, "--help")
+    text = run(command, "--help")
+    assert f"Example: featurelung {command}" in text
+    assert "<bool>" not in text
 
 
 def test_a_series_with_a_broken_slice_gets_no_result(trained, tmp_path):

@@ -5,7 +5,8 @@ from chests import LEFT, RIGHT, SPACING, ball, chest
 from helpers import apply
 
 import featurelung as fl
-from featurelung.evaluation.report.overlay import overlay, sheet
+from featurelung.image.overlay import overlay
+from featurelung.lungs.sheet import sheet
 
 
 def test_the_sheet_has_the_head_up_and_the_left_at_the_right():

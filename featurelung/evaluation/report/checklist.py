@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _NONE = "None in this model."
 # An item's number, its question, the topics that answer it, and what to say without them.
-_ITEMS = (
+_ITEMS: tuple[tuple[int, str, list[str], str], ...] = (
     (15, "How were the patients split?", ["split"], ""),
     (17, "Which predictors are not from the image?", ["covariates"], _NONE),
     (19, "Where are the regions from?", ["segmentation"], _NONE),

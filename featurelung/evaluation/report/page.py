@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 
 from featurelung.evaluation.report import summaries
 from featurelung.evaluation.report.methods import describe_data, methods_paragraphs, settings_of
-from featurelung.evaluation.report.overlay import overlay
 from featurelung.evaluation.report.plots import figures_of, shared_figures
 from featurelung.evaluation.report.templates import data_address, fill_template, jpeg_address
+from featurelung.image.overlay import overlay
 from featurelung.inference.formula import NoFormulaError
 from featurelung.inference.resolver import resolve
 

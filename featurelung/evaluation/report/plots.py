@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from featurelung._docstrings import documented_like
-from featurelung.evaluation.report.overlay import overlay
 from featurelung.image.arrays import bounding_box, grow_box
+from featurelung.image.overlay import overlay
 from featurelung.image.record import LungImage
 from featurelung.inference.explanation import Explanation
 from featurelung.inference.resolver import resolve
