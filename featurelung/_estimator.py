@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field
+from functools import lru_cache
 from importlib import import_module
 from numbers import Integral, Real
 from types import ModuleType
@@ -16,7 +17,12 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
+from sklearn.utils._param_validation import (
+    Interval,
+    StrOptions,
+    make_constraint,
+    validate_parameter_constraints,
+)
 
 from featurelung._docstrings import inherit_docs
 
@@ -105,10 +111,17 @@ class Estimator(PublicName, BaseEstimator):
         }
 
     def _validate_params(self) -> None:
-        # scikit-learn's own checks the defaults too, as slowly as a nodule is measured.
+        # scikit-learn builds every rule anew, as slowly as a nodule is measured.
         kind = type(self)
-        given = {k: v for k, v in vars(self).items() if v is not getattr(kind, k, MISSING)}
-        validate_parameter_constraints(self._parameter_constraints, given, kind.__name__)
+        rules = _built_rules(kind)
+        refused = {
+            name: value
+            for name, value in vars(self).items()
+            if name in rules
+            and value is not getattr(kind, name, MISSING)
+            and not any(rule.is_satisfied_by(value) for rule in rules[name])
+        }
+        validate_parameter_constraints(self._parameter_constraints, refused, kind.__name__)
 
     def _check_each(
         self, name: str, rule: Interval | StrOptions, length: int | None = None
@@ -133,6 +146,14 @@ class Estimator(PublicName, BaseEstimator):
                 f"The {name!r} parameter of {type(self).__name__} must be (low, high) with "
                 f"low < high. Got {bounds!r} instead."
             )
+
+
+@lru_cache(256)
+def _built_rules(kind: Any) -> dict[str, list[Any]]:
+    constraints = kind._parameter_constraints.items()
+    return {
+        name: [*map(make_constraint, own)] for name, own in constraints if own != "no_validation"
+    }
 
 
 def restore(name: str, format_version: int) -> Any:

@@ -5,67 +5,86 @@ from __future__ import annotations
 import json
 import math
 import os
+import struct
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 import xxhash
 from isal import isal_zlib as zlib
 
-from featurelung.io.atomic import written_whole
 from featurelung.io.files import forget_files
 
 Memory = bool | str | os.PathLike[str]
+# All that is known of one image, by name.
+Entry = dict[str, bytes]
 
 # Apart, so that wide rows cannot push out the masks, which cost far more to make.
 BUDGETS = {"masks": 2**28, "rows": 2**29}
 _ENTRY_OVERHEAD = 200
+# In a file, each value follows its name, and the name the lengths of both.
+_LENGTHS = struct.Struct("<HQ")
 _Volume = TypeVar("_Volume")
+_Value = TypeVar("_Value")
+
+
+class Memo:
+    """An object that computes each of its values once, for all extractors and threads."""
+
+    def __init__(self) -> None:
+        self._cache: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def cached(self, name: Hashable, compute: Callable[[], _Value]) -> _Value:
+        """Return a value that is computed once for all the extractors of a union."""
+        if name not in self._cache:
+            # With spare cores, a scan's extractors run at once, and wait here for each other.
+            with self._locks.setdefault(name, threading.Lock()):
+                if name not in self._cache:
+                    self._cache[name] = compute()
+        return self._cache[name]
 
 
 class Store(ABC):
-    """Bytes by key."""
+    """An entry for each key."""
 
     def get(
         self, keys: Sequence[str], compute: Callable[[list[int]], Sequence[bytes]]
     ) -> list[bytes]:
-        """Return a value for each key; `compute` gets the positions of those not yet known."""
-        values = {key: self._get(key) for key in keys}
-        unknown = sorted(key for key, value in values.items() if value is None)
-        if unknown:
-            with self._claim(unknown):
-                values |= {key: self._get(key) for key in unknown}
-                missing = [keys.index(key) for key in unknown if values[key] is None]
-                for position, value in zip(
-                    missing, compute(missing) if missing else (), strict=True
-                ):
-                    self._put(keys[position], value)
-                    values[keys[position]] = value
-        return [values[key] for key in keys]  # type: ignore[misc]
-
-    @abstractmethod
-    def _get(self, key: str) -> bytes | None: ...
-
-    @abstractmethod
-    def _put(self, key: str, value: bytes) -> None: ...
+        """Return a sole value for each key; `compute` gets the positions of those not yet known."""
+        with self.entries(keys, {""}) as entries:
+            missing = [position for position, entry in enumerate(entries) if not entry]
+            for position, value in zip(missing, compute(missing) if missing else (), strict=True):
+                entries[position][""] = value
+        return [entry[""] for entry in entries]
 
     @contextmanager
-    def _claim(self, keys: list[str]) -> Iterator[None]:
-        yield
+    def entries(self, keys: Sequence[str], names: set[str]) -> Iterator[list[Entry]]:
+        """Yield each key's entry. Those that lack one of the names are saved afterwards."""
+        found = {key: self._read(key) for key in keys}
+        lacking = {key: entry for key, entry in found.items() if not names <= entry.keys()}
+        with self._updating(lacking):
+            yield [found[key] for key in keys]
+
+    @abstractmethod
+    def _read(self, key: str) -> Entry: ...
+
+    @abstractmethod
+    def _updating(self, entries: Mapping[str, Entry]) -> AbstractContextManager[None]: ...
 
 
 class ProcessStore(Store):
-    """Keeps the most recently used values within a budget of bytes."""
+    """Keeps the most recently used entries within a budget of bytes."""
 
     def __init__(self, budget: int) -> None:
         self.budget, self.size = budget, 0
-        self._values: OrderedDict[str, bytes] = OrderedDict()
+        self._entries: OrderedDict[str, Entry] = OrderedDict()
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -74,57 +93,108 @@ class ProcessStore(Store):
     def clear(self) -> None:
         """Forget everything."""
         with self._lock:
-            self._values.clear()
+            self._entries.clear()
             self.size = 0
 
-    def _get(self, key: str) -> bytes | None:
+    def _read(self, key: str) -> Entry:
         with self._lock:
-            if key in self._values:
-                self._values.move_to_end(key)
-            return self._values.get(key)
+            if key not in self._entries:
+                return {}
+            self._entries.move_to_end(key)
+            return self._entries[key].copy()
 
-    def _put(self, key: str, value: bytes) -> None:
+    @contextmanager
+    def _updating(self, entries: Mapping[str, Entry]) -> Iterator[None]:
+        yield
         with self._lock:
-            if key not in self._values:
-                self._values[key] = value
-                self.size += len(value) + _ENTRY_OVERHEAD
+            for key, entry in entries.items():
+                if entry:
+                    old = self._entries.pop(key, {})
+                    self._entries[key] = new = old | entry
+                    self.size += _size(new) - _size(old)
             while self.size > self.budget:
-                self.size -= len(self._values.popitem(last=False)[1]) + _ENTRY_OVERHEAD
+                self.size -= _size(self._entries.popitem(last=False)[1])
 
 
 class FolderStore(Store):
-    """One checksummed file for each value. Workers wait for each other's results."""
+    """One checksummed file for each entry, which is also the lock by which workers take turns.
+
+    A file that a kill or a full disk left unfinished fails its checksum, and counts as empty.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder = str(folder)
 
-    def _path(self, key: str) -> Path:
-        return self.folder / key[:2] / f"{key}.featurelung"
+    def _path(self, key: str) -> str:
+        return f"{self.folder}/{key[:2]}/{key}.featurelung"
 
-    def _get(self, key: str) -> bytes | None:
+    def _read(self, key: str) -> Entry:
         try:
-            return zlib.decompress(self._path(key).read_bytes())
-        except (FileNotFoundError, zlib.error):  # type: ignore[misc]
-            return None
-
-    def _put(self, key: str, value: bytes) -> None:
-        with written_whole(self._path(key), durable=False) as draft:
-            draft.write_bytes(zlib.compress(value, 1))
+            with open(self._path(key), "rb", buffering=0) as file:
+                return _unpack_entry(file.read())
+        # On Windows, a locked file cannot be read.
+        except (FileNotFoundError, PermissionError):
+            return {}
 
     @contextmanager
-    def _claim(self, keys: list[str]) -> Iterator[None]:
-        from filelock import FileLock
-
-        # The system frees these locks when a worker is killed.
-        paths = [self._path(key).with_suffix(".lock") for key in keys]
-        with ExitStack() as locks:
-            for path in paths:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                locks.enter_context(FileLock(path).acquire(poll_interval=0.005))
+    def _updating(self, entries: Mapping[str, Entry]) -> Iterator[None]:
+        with ExitStack() as stack:
+            # In one order for all workers, so that no two wait for each other.
+            files = {key: stack.enter_context(self._locked(key)) for key in sorted(entries)}
+            for key, file in files.items():
+                entries[key].update(_unpack_entry(file.read()))
+            n_known = {key: len(entry) for key, entry in entries.items()}
             yield
-        for path in paths:
-            with suppress(OSError):
-                path.unlink()
+            for key, file in files.items():
+                if len(entries[key]) > n_known[key]:
+                    # What may remain of a longer, damaged file lies beyond the stream's end.
+                    file.seek(0)
+                    file.write(_pack_entry(entries[key]))
+                    file.flush()
+
+    @contextmanager
+    def _locked(self, key: str) -> Iterator[BinaryIO]:
+        from filelock import lock_descriptor, unlock_descriptor
+
+        path = self._path(key)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "r+b", opener=_open_or_create) as file:
+            # The system frees the lock of a worker that is killed.
+            lock_descriptor(file.fileno(), poll_interval=0.005)
+            try:
+                yield file
+            finally:
+                unlock_descriptor(file.fileno())
+
+
+def _open_or_create(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o666)
+
+
+def _size(entry: Entry) -> int:
+    return sum(map(len, entry.values())) + _ENTRY_OVERHEAD * len(entry)
+
+
+def _pack_entry(entry: Entry) -> bytes:
+    parts = (
+        _LENGTHS.pack(len(name), len(value)) + name.encode() + value
+        for name, value in entry.items()
+    )
+    return zlib.compress(b"".join(parts), 1)
+
+
+def _unpack_entry(packed: bytes) -> Entry:
+    entry: Entry = {}
+    try:
+        data, end = zlib.decompress(packed) if packed else b"", 0
+    except zlib.error:  # type: ignore[misc]
+        return entry
+    while end < len(data):
+        name_length, length = _LENGTHS.unpack_from(data, end)
+        start = end + _LENGTHS.size + name_length
+        end = start + length
+        entry[data[start - name_length : start].decode()] = data[start:end]
+    return entry
 
 
 class RecentVolumes:

@@ -27,7 +27,11 @@ from featurelung.io.errors import ImageError
 _Result = TypeVar("_Result")
 _Loaded = TypeVar("_Loaded", covariant=True)
 
-_THREAD_CHUNK = 16
+# The most images in a thread's task or in a batch, and in the batches of all threads together.
+_CHUNK, _MOST_AT_ONCE = 32, 128
+# Images go into one batch up to this many voxels. Each step keeps the pixels of a 2D image, in
+# float32, so these weigh more than a scan's.
+_BATCH_VOXELS, _PIXEL_WEIGHT = 2**20, 8
 # More threads than this do not speed up one image.
 _MOST_THREADS = 4
 
@@ -68,7 +72,8 @@ def map_images(
     progress: str | None = None,
 ) -> list[_Result]:
     """Return `function` of each loaded image, in order."""
-    results = dict(map_batches(partial(_each, function), images, n_jobs=n_jobs, progress=progress))
+    each = partial(_each, function)
+    results = dict(map_batches(each, images, most=1, n_jobs=n_jobs, progress=progress))
     return [results[position] for position in range(len(images))]
 
 
@@ -80,29 +85,29 @@ def attempt_images(
     progress: str | None = None,
 ) -> list[_Result | ImageError]:
     """Return `function` of each loaded image, or the error that it raised."""
-    attempt = partial(_results_or_errors, partial(_each, function))
-    results = dict(_run(attempt, images, 1, n_jobs, progress, shuffle=False))
+    work = partial(_run_batch, partial(_each, function), keeps_going=True)
+    results = dict(_run(work, images, 1, 1, n_jobs, progress, shuffle=False))
     return [results[position] for position in range(len(images))]
 
 
 def map_batches(
-    function: Callable[[list[_Loaded]], Iterable[_Result]],
+    function: Callable[[list[_Loaded]], Iterable[_Result | ImageError]],
     images: Sequence[Loadable[_Loaded]],
     *,
-    batch_size: int = 1,
+    least: int = 1,
+    most: int = _CHUNK,
     n_jobs: int | None = None,
     progress: str | None = None,
     shuffle: bool = False,
 ) -> Iterator[tuple[int, _Result]]:
-    """Yield each image's position and result; `function` maps a few images to their results.
+    """Yield each image's position and result; `function` gives each of a batch one, or an error.
 
-    `shuffle` keeps processes that share a cache folder from queueing behind each other.
+    A batch has `least` images, and up to `most` while they are small. `shuffle` keeps processes
+    that share a cache folder from queueing behind each other.
     """
-    work: Callable[..., Any] = _results_or_errors if is_collecting_failures() else _results
+    work = partial(_run_batch, function, keeps_going=is_collecting_failures())
     failures = []
-    for position, result in _run(
-        partial(work, function), images, batch_size, n_jobs, progress, shuffle=shuffle
-    ):
+    for position, result in _run(work, images, least, most, n_jobs, progress, shuffle=shuffle):
         if isinstance(result, ImageError):
             failures.append((images[position], result))
         else:
@@ -113,7 +118,8 @@ def map_batches(
 def _run(
     function: Callable[[list[Loadable[_Loaded]]], Iterable[_Result]],
     images: Sequence[Loadable[_Loaded]],
-    batch_size: int,
+    least: int,
+    most: int,
     n_jobs: int | None,
     progress: str | None,
     *,
@@ -124,7 +130,9 @@ def _run(
     backend, _ = get_active_backend(prefer="threads")
     is_threaded = n_workers == 1 or getattr(backend, "uses_threads", False)
     if is_threaded:
-        size = min(_THREAD_CHUNK, max(batch_size, math.ceil(len(order) / (4 * n_workers))))
+        n_chunks = 4 * n_workers if n_workers > 1 or progress else 1
+        size = min(_CHUNK, max(least, math.ceil(len(order) / n_chunks)))
+        most = min(most, _MOST_AT_ONCE // n_workers)
     else:
         # Each task sent to another process carries the segmenters' weights.
         size = math.ceil(len(order) / (2 * n_workers))
@@ -135,7 +143,7 @@ def _run(
         share = max(1, n_workers // max(1, len(chunks))) if is_threaded else 1
     # As bound arguments, which Dask does not scatter, the images survive the death of a worker.
     tasks = [
-        partial(_run_chunk, function, [images[i] for i in chunk], batch_size, share, os.getpid())
+        partial(_run_chunk, function, [images[i] for i in chunk], least, most, share, os.getpid())
         for chunk in chunks
     ]
     outputs: Iterable[list[_Result]] = (task() for task in tasks)
@@ -220,7 +228,8 @@ _opencv_threads = _OpenCVThreads()
 def _run_chunk(
     function: Callable[[list[Loadable[_Loaded]]], Iterable[_Result]],
     images: list[Loadable[_Loaded]],
-    batch_size: int,
+    least: int,
+    most: int,
     share: int | None,
     caller: int,
 ) -> list[_Result]:
@@ -230,31 +239,60 @@ def _run_chunk(
         is_worker = os.getpid() != caller or "OMP_NUM_THREADS" in os.environ
         results: list[_Result] = []
         with _opencv_threads.limited() if is_worker else nullcontext():
-            for start in range(0, len(images), batch_size):
+            for batch in _batches(images, least, most):
                 with delaying_exit():
-                    results += function(images[start : start + batch_size])
+                    results += function(batch)
         return results
     finally:
         _share.reset(token)
 
 
-def _results(
-    function: Callable[[list[_Loaded]], Iterable[_Result]], images: list[Loadable[_Loaded]]
-) -> list[_Result]:
-    return list(function([image.load() for image in images]))
+def _batches(
+    images: list[Loadable[_Loaded]], least: int, most: int
+) -> Iterator[list[Loadable[_Loaded]]]:
+    batch: list[Loadable[_Loaded]] = []
+    total = 0
+    for image in images:
+        weight = _weight(image) if most > least and len(images) > 1 else 0
+        if len(batch) >= least and (len(batch) >= most or total + weight > _BATCH_VOXELS):
+            yield batch
+            batch, total = [], 0
+        batch.append(image)
+        total += weight
+    yield batch
 
 
-def _results_or_errors(
-    function: Callable[[list[_Loaded]], Iterable[_Result]], images: list[Loadable[_Loaded]]
-) -> Sequence[_Result | ImageError]:
+def _weight(image: Loadable[_Loaded]) -> int:
     try:
-        return _results(function, images)
-    except ImageError as error:
-        if len(images) == 1:
+        shape = image.source.shape
+    except ImageError:
+        return 0  # It will fail again in its batch.
+    return int(math.prod(shape)) * (_PIXEL_WEIGHT if len(shape) == 2 else 1)
+
+
+def _run_batch(
+    function: Callable[[list[_Loaded]], Iterable[_Result | ImageError]],
+    images: list[Loadable[_Loaded]],
+    *,
+    keeps_going: bool,
+) -> list[_Result | ImageError]:
+    loaded = _each(lambda image: image.load(), images)
+    found = iter(function([image for image in loaded if not isinstance(image, ImageError)]))
+    results = [image if isinstance(image, ImageError) else next(found) for image in loaded]
+    for position, result in enumerate(results):
+        if isinstance(result, ImageError):
+            if not keeps_going:
+                raise result
             # A traceback, or that of a cause, would keep the pixels alive.
-            return [ImageError(error.image, error.cause, error.step)]
-    return [result for image in images for result in _results_or_errors(function, [image])]
+            results[position] = ImageError(result.image, result.cause, result.step)
+    return results
 
 
-def _each(function: Callable[[_Loaded], _Result], images: list[_Loaded]) -> list[_Result]:
-    return [function(image) for image in images]
+def _each(function: Callable[[Any], _Result], images: list[Any]) -> list[_Result | ImageError]:
+    results: list[_Result | ImageError] = []
+    for image in images:
+        try:
+            results.append(function(image))
+        except ImageError as error:
+            results.append(error)
+    return results

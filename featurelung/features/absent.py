@@ -9,18 +9,25 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from featurelung._warnings import DataWarning
+from featurelung.execution.call import sharing_results
 from featurelung.image.record import LungImage
 
 
 def optional_regions(extractors: Sequence[Any], images: Sequence[LungImage]) -> set[str]:
     """Return the regions of fitted extractors that a step says a scan may lack, without a fault."""
-    optional = {name for step in images[0]._steps for name in getattr(step, "_optional_masks", ())}
+    optional = _optional_masks(images)
     return {e.region for e in extractors if e.region in optional and _leaves_gaps(e)}
+
+
+def sharing_if_learning(images: Sequence[LungImage]) -> AbstractContextManager[None]:
+    """Return a context in which the rows that a fit measures for stand-ins serve its transform."""
+    return sharing_results() if _optional_masks(images) else nullcontext()
 
 
 def fill_absent(extractors: Sequence[Any], table: np.ndarray, learn: Collection[str]) -> None:
@@ -52,6 +59,11 @@ def fill_absent(extractors: Sequence[Any], table: np.ndarray, learn: Collection[
             DataWarning,
             stacklevel=4,
         )
+
+
+def _optional_masks(images: Sequence[LungImage]) -> set[str]:
+    steps = images[0]._steps if images else ()
+    return {name for step in steps for name in getattr(step, "_optional_masks", ())}
 
 
 def _leaves_gaps(extractor: Any) -> bool:

@@ -1,16 +1,10 @@
-"""The base class of extractors, and the one pass over the images that fills their rows."""
+"""The base class of extractors."""
 
 from __future__ import annotations
 
 import copy
-import math
-import os
-import threading
-import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import field
-from functools import partial
-from itertools import accumulate, groupby, islice
 from types import MappingProxyType
 from typing import Any, ClassVar, Self, cast
 
@@ -19,21 +13,16 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from featurelung._estimator import MEMORY, N_JOBS, one_of, parameters
-from featurelung._warnings import DataWarning
-from featurelung.execution.cache import Memory, hash_text, store_for
-from featurelung.execution.call import shared_store
-from featurelung.execution.parallel import has_spare_cores, map_batches, map_slices, threads_allowed
-from featurelung.features.absent import fill_absent, optional_regions
+from featurelung.execution.cache import Memory
+from featurelung.features.absent import optional_regions, sharing_if_learning
+from featurelung.features.batch import Regions
+from featurelung.features.table import extract
 from featurelung.image.loaded import LoadedImage
-from featurelung.image.record import LungImage, as_images, indexed_like
+from featurelung.image.record import as_images, indexed_like
 from featurelung.image.region import Region
 from featurelung.image.responses import column_prefix, response_units
-from featurelung.image.steps import ImageEstimator, ImageStep, fingerprint, state_hash
+from featurelung.image.steps import ImageEstimator
 from featurelung.image.units import check_ndim, check_units, common_units
-from featurelung.io.errors import blaming, listing
-
-# Below this many voxels, threads would only wait for each other to leave Python.
-_LARGE_SCAN = 2**21
 
 
 @parameters
@@ -115,12 +104,13 @@ class Extractor(TransformerMixin, ImageEstimator):
     def transform(self, X: Any) -> np.ndarray:
         """Return one row for each image."""
         check_is_fitted(self, "units_")
-        return extract([self], X, self.n_jobs, self.verbose)
+        return extract([self], X, self.n_jobs, self.verbose)[0]
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit, then transform."""
         images = as_images(X)
-        return self.fit(images, y).transform(indexed_like(X, images))
+        with sharing_if_learning(images):
+            return self.fit(images, y).transform(indexed_like(X, images))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the column names. Once fitted on a response map, they start with its name."""
@@ -154,12 +144,18 @@ class Extractor(TransformerMixin, ImageEstimator):
 
     def _measure(self, region: Region) -> np.ndarray | Sequence[float]:
         """Return the numbers for a region that is not empty."""
+        return self._measure_batch(Regions([region]))[0]
+
+    def _measure_batch(self, regions: Regions, /) -> np.ndarray:
+        """Return a row for each region. A class supplies either this or `_measure`."""
         raise NotImplementedError
 
-    def _measure_batch(self, regions: list[Region]) -> Sequence[Any]:
-        return [self._measure(region) for region in regions]
+    def _measures_batches(self) -> bool:
+        """Tell whether `_measure_batch` gives its rows. A subclass's `_measure` comes first."""
+        return type(self)._measure is Extractor._measure
 
     def _batch_size(self) -> int:
+        """Return how many 2D images it is to get at once, even if they are large."""
         return 1
 
     def _check_image(self, image: LoadedImage) -> None:
@@ -170,151 +166,3 @@ class Extractor(TransformerMixin, ImageEstimator):
     def _empty_value(self) -> float:
         is_undefined = self.on_empty == "auto" and self.ndim_ == 3 and not self._is_size
         return np.nan if is_undefined or self.on_empty == "nan" else 0.0
-
-
-def extract(
-    extractors: Sequence[Extractor],
-    X: Any,
-    n_jobs: int | None,
-    verbose: bool,
-    maps: Sequence[ImageStep | None] | None = None,
-    learn: Collection[str] = (),
-) -> np.ndarray:
-    """Return the extractors' rows side by side, reading and segmenting each image once.
-
-    `maps` holds, for each extractor, a last step of its own or `None`. For the regions in `learn`,
-    the extractors also learn what to give a scan that lacks them.
-    """
-    images = as_images(X)
-    maps = maps or [None] * len(extractors)
-    blocks = [_Columns(*pair) for pair in zip(extractors, maps, strict=True)]
-    table = np.empty((len(images), sum(block.width for block in blocks)))
-    by_map = [list(group) for _, group in groupby(blocks, lambda block: block.response)]
-    for position, row in map_batches(
-        partial(_rows, by_map),
-        images,
-        batch_size=max(e._batch_size() if e.ndim_ == 2 else 1 for e in extractors),
-        n_jobs=n_jobs,
-        progress="Measuring" if verbose else None,
-        shuffle=any(isinstance(extractor.memory, str | os.PathLike) for extractor in extractors),
-    ):
-        table[position] = row
-    fill_absent(extractors, table, learn)
-    _warn_of_gaps(table, blocks, images)
-    return table
-
-
-class _Regions:
-    """The regions that the extractors of one pass have asked for."""
-
-    def __init__(self) -> None:
-        self.found: dict[tuple[LoadedImage, str | None], Region] = {}
-        # Reading and segmenting happen under it, once.
-        self.lock = threading.Lock()
-
-
-class _Columns:
-    """One extractor's share of the table."""
-
-    def __init__(self, extractor: Extractor, response: ImageStep | None) -> None:
-        if not hasattr(extractor, "units_"):
-            check_is_fitted(extractor, "units_")
-        self.extractor, self.response = extractor, response
-        self.step = type(extractor).__name__
-        self.width = len(extractor.get_feature_names_out())
-        self.empty_row = np.full(self.width, extractor._empty_value())
-        self.memory, self.shared = extractor.memory, shared_store("rows")
-        self.fingerprint = fingerprint(extractor) if self.memory or self.shared else None
-        if self.fingerprint is None and self.shared:
-            self.memory, self.fingerprint = False, state_hash(extractor)
-
-    def rows(self, images: list[LoadedImage], regions: _Regions) -> Sequence[np.ndarray]:
-        store = (store_for(self.memory, "rows") or self.shared) if self.fingerprint else None
-        with blaming(images[0].label, self.step):
-            if store is None:
-                return self._compute(images, regions)
-            packed = store.get(
-                [hash_text(image.key, self.fingerprint) for image in images],
-                lambda missing: [
-                    row.tobytes() for row in self._compute([images[i] for i in missing], regions)
-                ],
-            )
-        return [np.frombuffer(row) for row in packed]
-
-    def _compute(self, images: list[LoadedImage], regions: _Regions) -> list[np.ndarray]:
-        found = [self._region(image, regions) for image in images]
-        filled = [region for region in found if region.mask.size]
-        if self.extractor.ndim_ == 3 and not self.extractor._works_in_3d:
-            rows = [self._mean_over_slices(region) for region in filled]
-        else:
-            rows = self._measure(filled) if filled else []
-        if len(rows) == len(found):
-            return rows
-        return [rows.pop(0) if region.mask.size else self.empty_row for region in found]
-
-    def _region(self, image: LoadedImage, regions: _Regions) -> Region:
-        extractor = self.extractor
-        with blaming(image.label, self.step), regions.lock:
-            extractor._check_image(image)
-            key = image, extractor.region
-            region = regions.found.get(key) or regions.found.setdefault(key, Region(*key))
-            if extractor._measures_shape:
-                region = region.untrimmed
-            if not region.mask.size and extractor.on_empty == "error":
-                raise ValueError(
-                    f"its {extractor.region} mask is empty. on_empty='zeros' or 'nan' allows that"
-                )
-        return region
-
-    def _measure(self, regions: list[Region]) -> list[np.ndarray]:
-        rows = self.extractor._measure_batch(regions)
-        return [np.asarray(row, float).reshape(self.width) for row in rows]
-
-    def _mean_over_slices(self, region: Region) -> np.ndarray:
-        total, slices = np.zeros(self.width), region.slices()
-        while batch := list(islice(slices, self.extractor._batch_size())):
-            total += np.array([part.area for part in batch]) @ np.array(self._measure(batch))
-        return total / region.area
-
-
-def _warn_of_gaps(table: np.ndarray, blocks: list[_Columns], images: list[LungImage]) -> None:
-    """Name the scans behind the NaN that a classifier will refuse."""
-    empty: dict[str | None, np.ndarray] = {}
-    for block, stop in zip(blocks, accumulate(block.width for block in blocks), strict=True):
-        if block.extractor.on_empty == "auto" and math.isnan(block.extractor._empty_value()):
-            empty[block.extractor.region] = np.isnan(table[:, stop - block.width : stop]).all(
-                axis=1
-            )
-    for region, is_empty in empty.items():
-        if names := [images[row].name for row in np.flatnonzero(is_empty)]:
-            warnings.warn(
-                f"The {region} mask is empty in {listing(names)}, so its features are NaN. Check"
-                " the mask, impute them, or set on_empty='zeros'.",
-                DataWarning,
-                stacklevel=2,
-            )
-
-
-def _rows(blocks_by_map: list[list[_Columns]], images: list[LoadedImage]) -> list[np.ndarray]:
-    parts: list[Sequence[np.ndarray]] = []
-    # One map at a time, so that a bank takes no more memory than one of its maps.
-    for blocks in blocks_by_map:
-        response = blocks[0].response
-        mapped = [response._apply(image) for image in images] if response else images
-        parts += _each_block(blocks, mapped)
-    if len(parts) == 1:
-        return list(parts[0])
-    return [np.concatenate(row) for row in zip(*parts, strict=True)]
-
-
-def _each_block(blocks: list[_Columns], images: list[LoadedImage]) -> list[Sequence[np.ndarray]]:
-    regions = _Regions()
-    if len(blocks) > 1 and has_spare_cores() and math.prod(images[0].shape) >= _LARGE_SCAN:
-        # Whichever comes first segments and resamples for all, and so gets every core.
-        rows = map_slices(
-            lambda index: blocks[index].rows(images, regions),
-            len(blocks),
-            cores_each=threads_allowed(),
-        )
-        return list(rows)
-    return [block.rows(images, regions) for block in blocks]

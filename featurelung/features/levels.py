@@ -6,8 +6,7 @@ from typing import Self
 
 from featurelung._estimator import POSITIVE, SEQUENCE, integer, one_of, parameters
 from featurelung.features.base import Extractor
-from featurelung.image.bins import MAX_LEVELS, Bins, ValueRange
-from featurelung.image.region import Region
+from featurelung.image.bins import MAX_LEVELS, Binning, ValueRange
 
 
 @parameters
@@ -51,5 +50,7 @@ class LevelExtractor(Extractor):
             twin.value_range = twin.bin_width = None
         return twin
 
-    def _bins(self, region: Region) -> Bins:
-        return region.bins(self.n_levels, self.value_range, self.bin_width)
+    def _binning(self) -> Binning:
+        ends = self.value_range
+        ends = ends if ends is None or isinstance(ends, str) else tuple(ends)
+        return Binning(self.n_levels, ends, self.bin_width)

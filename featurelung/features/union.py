@@ -11,9 +11,10 @@ from sklearn.pipeline import FeatureUnion
 from sklearn.utils.metadata_routing import process_routing
 
 from featurelung._estimator import Estimator
-from featurelung.features.absent import optional_regions
+from featurelung.features.absent import optional_regions, sharing_if_learning
 from featurelung.features.bank import SharedCrop, on_maps
-from featurelung.features.base import Extractor, extract
+from featurelung.features.base import Extractor
+from featurelung.features.table import extract
 from featurelung.image.record import LungImage, as_images, indexed_like
 from featurelung.image.steps import ImageStep
 from featurelung.image.units import common_units
@@ -117,7 +118,8 @@ class ExtractorUnion(Estimator, FeatureUnion):
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> np.ndarray:
         """Fit, then transform."""
         images = as_images(X)
-        return self.fit(images, y, **params).transform(indexed_like(X, images))
+        with sharing_if_learning(images):
+            return self.fit(images, y, **params).transform(indexed_like(X, images))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the extractors' own names; if two are equal, each after its name in the list."""
@@ -150,9 +152,7 @@ class ExtractorUnion(Estimator, FeatureUnion):
         responses, extractors = zip(*blocks, strict=True)
         if self.maps:
             images = SharedCrop(self.maps).transform(images)
-        table = extract(extractors, images, self.n_jobs, self.verbose, responses, learn)
-        widths = [len(extractor.get_feature_names_out()) for extractor in extractors]
-        return np.hsplit(table, np.cumsum(widths[:-1], dtype=int))
+        return extract(extractors, images, self.n_jobs, self.verbose, responses, learn)
 
     def _extractors(self) -> list[tuple[str, Extractor]]:
         members = self._on_regions(self.transformer_list)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import Any, TypeVar
 
 import numpy as np
 
 from featurelung._jit import kernel
+from featurelung.features.batch import Batch
+from featurelung.features.stack import Stack, starts_of
 from featurelung.image.arrays import box_within, grow_box
-from featurelung.image.bins import Bins
+from featurelung.image.bins import Binning
 from featurelung.image.region import Region
 
-_Value = TypeVar("_Value")
 
-
-class Windows:
+class Windows(Batch):
     """The windows around some voxels of a region, each limited to the region.
 
     Parameters
@@ -30,46 +28,42 @@ class Windows:
     """
 
     def __init__(self, region: Region, radii: tuple[int, ...], voxels: slice | np.ndarray) -> None:
+        super().__init__()
         self.region, self.radii = region, radii
         self.sides = tuple(2 * radius + 1 for radius in radii)
         corners = region.cached(("corners", radii), self._corners)
         self._corners_chosen = corners[voxels]
-        self._cache: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self._corners_chosen)
 
-    def cached(self, name: Hashable, compute: Callable[[], _Value]) -> _Value:
-        """Return a value that is computed once for all the extractors of a union."""
-        if name not in self._cache:
-            self._cache[name] = compute()
-        return self._cache[name]
+    @property
+    def longest_side(self) -> int:
+        return max(self.sides)
+
+    def bins(self, binning: Binning) -> np.ndarray:
+        return np.tile(np.array(self.region.bins(*binning), float), (len(self), 1))
 
     def sorted_values(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each window's values in order, in one array, and where each window's start."""
         padded = self.region.cached(("padded values", self.radii), self._padded_values)
         values = self._stacked(padded, 0)[:-1].reshape(len(self), -1)
         values.sort()
         is_inside = values < np.inf
-        return values[is_inside], np.concatenate([[0], np.cumsum(is_inside.sum(axis=1))])
+        return values[is_inside], starts_of(is_inside.sum(axis=1))
 
-    def levels(self, bins: Bins, rim: int) -> np.ndarray:
-        """Return the windows' levels along a new first axis, with 0 outside the region.
+    def levels(self, binning: Binning, rim: int) -> tuple[Stack, np.ndarray]:
+        bins = self.region.bins(*binning)
+        padded = self.region.cached(
+            (bins, self.radii), lambda: np.pad(self.region.binned(bins), self._margins)
+        )
+        levels = self._stacked(padded, rim)
+        return _as_stack(levels), levels.ravel()
 
-        Each axis of a window starts with a rim of zeros, and an empty window comes last. In the
-        flat array, that keeps all of them apart for any step of up to `rim` voxels.
-        """
-
-        def pad() -> np.ndarray:
-            inner = (slice(1, -1),) * len(self.radii)
-            return np.pad(self.region.binned(bins)[inner], self._margins)
-
-        return self._stacked(self.region.cached((bins, self.radii), pad), rim)
-
-    def untrimmed(self) -> np.ndarray:
-        """Return the region as it was before any `ResegmentMask`, laid out as `levels` are."""
+    def outline(self, stack: Stack) -> tuple[Stack, np.ndarray]:
+        if self.region.untrimmed is self.region:
+            return stack, stack.places
         padded = self.region.cached(("padded untrimmed", self.radii), self._padded_untrimmed)
-        return self._stacked(padded, 1)
+        return _as_stack(self._stacked(padded, 1)), stack.places
 
     @property
     def _margins(self) -> list[tuple[int, int]]:
@@ -95,12 +89,18 @@ class Windows:
         return padded[grow_box(tuple(inner), self.radii, padded.shape)].astype(np.uint16, order="C")
 
     def _stacked(self, padded: np.ndarray, rim: int) -> np.ndarray:
+        """Return the windows along a new first axis, each behind a rim, and an empty one last."""
         shape = tuple(side + rim for side in self.sides)
         stack = np.zeros((len(self) + 1, *shape), padded.dtype)
         sources, targets = _places(self.sides, padded.shape, 0), _places(self.sides, shape, rim)
         rows = stack.reshape(-1, math.prod(shape))
         _copy_windows(padded.ravel(), self._corners_chosen, sources, targets, rows)
         return stack
+
+
+def _as_stack(windows: np.ndarray) -> Stack:
+    bounds = np.arange(len(windows)) * windows.shape[1]
+    return Stack(windows.reshape(-1, *windows.shape[2:]) != 0, bounds)
 
 
 @lru_cache(64)

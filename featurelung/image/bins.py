@@ -7,14 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featurelung._jit import kernel
+from featurelung._jit import inlined, kernel
 
 ValueRange = Sequence[float] | None
 
 MAX_LEVELS = 1024
 # Keeps a value on a bin's edge from rounding into the bin below.
 _NUDGE = 1e-9
-_SLICES_AT_ONCE = 16
+
+
+class Binning(NamedTuple):
+    """The parameters of `LevelExtractor`, from which each region gets its `Bins`."""
+
+    n_levels: int
+    value_range: tuple[float, ...] | str | None
+    bin_width: float | None
 
 
 class Bins(NamedTuple):
@@ -40,51 +47,28 @@ class Bins(NamedTuple):
             )
         return cls(low, 1 / width, n_levels)
 
-    def levels_in(self, pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """Return bins from 1 inside a mask, and 0 outside it and in a one-pixel rim.
-
-        Values beyond the ends fall into the outer bins.
-        """
-        levels = np.zeros([length + 2 for length in mask.shape], np.uint16)
-        planes = levels[1:]
-        if mask.ndim == 2:
-            pixels, mask, planes = pixels[None], mask[None], levels[None]
-        for start in range(0, len(mask), _SLICES_AT_ONCE):
-            slab = slice(start, start + _SLICES_AT_ONCE)
-            _fill_levels(
-                pixels[slab].astype(np.float32, order="C"), mask[slab], *self, planes[slab]
-            )
-        return levels
-
-    def levels_of(self, values: np.ndarray) -> np.ndarray:
-        """Return the bins of a list of values, from 1, as float32."""
-        levels = values.astype(np.float32)
-        _turn_into_levels(levels, *self)
-        return levels
-
 
 @kernel
-def _bin_of(value: float, low: float, density: float, n_levels: int) -> np.int32:
-    return np.int32(min(max((value - low) * density + _NUDGE, 0.0), n_levels - 1.0))
-
-
-@kernel
-def _fill_levels(
-    pixels: np.ndarray,
-    mask: np.ndarray,
-    low: float,
-    density: float,
-    n_levels: int,
-    levels: np.ndarray,
+def place_levels(
+    values: np.ndarray, starts: np.ndarray, bins: np.ndarray, places: np.ndarray, flat: np.ndarray
 ) -> None:
-    for z in range(pixels.shape[0]):
-        for y in range(pixels.shape[1]):
-            for x in range(pixels.shape[2]):
-                level = _bin_of(pixels[z, y, x], low, density, n_levels) + 1
-                levels[z, y + 1, x + 1] = level * mask[z, y, x]
+    """Write the level of each float32 value to its place. Each list has its row of `bins`."""
+    for region in range(len(bins)):
+        low, density, n_levels = bins[region, 0], bins[region, 1], bins[region, 2]
+        for voxel in range(np.uint64(starts[region]), np.uint64(starts[region + 1])):
+            flat[places[voxel]] = _level_of(values[voxel], low, density, n_levels)
 
 
 @kernel
-def _turn_into_levels(values: np.ndarray, low: float, density: float, n_levels: int) -> None:
-    for index in range(len(values)):
-        values[index] = np.int32(_bin_of(values[index], low, density, n_levels) + 1)
+def turn_into_levels(values: np.ndarray, starts: np.ndarray, bins: np.ndarray) -> None:
+    """Overwrite lists of float32 values with their levels. Each list has its row of `bins`."""
+    for region in range(len(bins)):
+        low, density, n_levels = bins[region, 0], bins[region, 1], bins[region, 2]
+        for voxel in range(np.uint64(starts[region]), np.uint64(starts[region + 1])):
+            values[voxel] = _level_of(values[voxel], low, density, n_levels)
+
+
+@inlined
+def _level_of(value: float, low: float, density: float, n_levels: float) -> np.int32:
+    """Count from 1. Values beyond the ends fall into the outer bins."""
+    return np.int32(np.int32(min(max((value - low) * density + _NUDGE, 0.0), n_levels - 1.0)) + 1)

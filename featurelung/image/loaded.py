@@ -20,7 +20,7 @@ from featurelung.image.placement import place
 from featurelung.image.sources import Reader, Source
 from featurelung.io.errors import ImageError, reading
 from featurelung.io.grid import Box, Grid
-from featurelung.io.header import Spacing
+from featurelung.io.header import Header, Spacing
 
 Masks = Mapping[str, np.ndarray]
 _Value = TypeVar("_Value")
@@ -92,7 +92,7 @@ class LoadedImage:
         """(height, width), or for a scan (slices, height, width)."""
         return self.given.source.shape
 
-    @property
+    @once
     def ndim(self) -> int:
         """2 for a slice or an X-ray, and 3 for a scan."""
         return len(self.shape)
@@ -135,7 +135,7 @@ class LoadedImage:
     @once
     def spacing(self) -> Spacing | None:
         """Millimetres along each axis, if known. NaN stands for an unknown or uneven one."""
-        header, given = self.given.source.header, self.given.spacing
+        header, given = self._header, self.given.spacing
         if given is not None and len(given) == 1:
             return given * self.ndim
         if given is None:
@@ -147,7 +147,7 @@ class LoadedImage:
     @once
     def grid(self) -> Grid:
         """Where the voxels lie. An image without geometry lies upright at the origin."""
-        stated = self.given.source.header.grid
+        stated = self._header.grid
         if stated is not None and self.given.spacing is None:
             self._check_spacing()
             return stated
@@ -168,7 +168,7 @@ class LoadedImage:
     @once
     def metadata(self) -> Mapping[str, Any]:
         """What the manifest and the header say of the image."""
-        stated = self.given.source.header.metadata
+        stated = self._header.metadata
         given = {k: v for k, v in self.given.metadata.items() if not (k in stated and v == "")}
         return MappingProxyType({**stated, **given})
 
@@ -250,9 +250,13 @@ class LoadedImage:
         return self._values[name]
 
     def _check_spacing(self) -> None:
-        source = self.given.source
+        scan = self.given.source.scan
         with reading(self.label):
-            (source.scan or source).header.check_spacing()
+            (scan.header if scan else self._header).check_spacing()
+
+    @once
+    def _header(self) -> Header:
+        return self.given.source.header
 
     @once
     def _reader(self) -> Reader:

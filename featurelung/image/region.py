@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import math
-import threading
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
 import cv2
 import numpy as np
 
+from featurelung.execution.cache import Memo
 from featurelung.image.arrays import bounding_box, resize, to_unit_range
-from featurelung.image.bins import Bins, ValueRange
+from featurelung.image.bins import Bins, ValueRange, turn_into_levels
 from featurelung.image.loaded import LoadedImage, once
 
 HU_RANGE = (-1000.0, 400.0)
 _MOST_VOXELS_SHARED = 2**24
-
-_Value = TypeVar("_Value")
 
 
 def untrimmed_name(region: str) -> str:
@@ -25,7 +22,7 @@ def untrimmed_name(region: str) -> str:
     return f"{region}_untrimmed"
 
 
-class Region:
+class Region(Memo):
     """A mask and the pixels under it, both cropped to the mask's bounding box.
 
     It is what an `Extractor` measures, in 2D or 3D. On a scan, only the box is ever computed.
@@ -52,12 +49,11 @@ class Region:
     """
 
     def __init__(self, image: LoadedImage, name: str | None) -> None:
+        super().__init__()
         self.image, self.name = image, name
         whole = image.mask(name)
         self.box = bounding_box(whole)
         self.mask = whole[self.box].copy()
-        self._cache: dict[Hashable, Any] = {}
-        self._locks: dict[Hashable, threading.Lock] = {}
         self._slices: dict[int, Region] = {}
 
     @once
@@ -88,8 +84,6 @@ class Region:
     @once
     def extremes(self) -> tuple[float, float]:
         """The lowest and the highest value, rounded as `pixels` are."""
-        if self.mask.ndim == 2:
-            return cv2.minMaxLoc(self.pixels, self.mask.view(np.uint8))[:2]
         return float(np.float32(self.voxels.min())), float(np.float32(self.voxels.max()))
 
     @property
@@ -102,15 +96,6 @@ class Region:
         if np.any(self.mask > self.image.masks[name][self.box]):
             return self
         return self.cached("untrimmed", lambda: Region(self.image, name))
-
-    def cached(self, name: Hashable, compute: Callable[[], _Value]) -> _Value:
-        """Return a value that is computed once for all the extractors of a union."""
-        if name not in self._cache:
-            # With spare cores, a scan's extractors run at once, and wait here for each other.
-            with self._locks.setdefault(name, threading.Lock()):
-                if name not in self._cache:
-                    self._cache[name] = compute()
-        return self._cache[name]
 
     def slices(self) -> Iterator[Region]:
         """Yield the 2D regions on the slices of a scan that hold any of it."""
@@ -166,11 +151,15 @@ class Region:
         self, n_levels: int, value_range: ValueRange | str = None, bin_width: float | None = None
     ) -> np.ndarray:
         """Return bins from 1 inside the mask, and 0 outside it and in a one-pixel rim."""
-        return self.binned(self.bins(n_levels, value_range, bin_width))
+        bins = self.bins(n_levels, value_range, bin_width)
+        return self.cached(bins, lambda: np.pad(self.binned(bins), 1))
 
     def binned(self, bins: Bins) -> np.ndarray:
-        """Return `levels` for the result of `bins`."""
-        return self.cached(bins, lambda: bins.levels_in(self._crop, self.mask))
+        """Return the box with the levels of these bins inside the mask, and 0 outside it."""
+        values, levels = self.voxels.astype(np.float32), np.zeros(self.mask.shape, np.uint16)
+        turn_into_levels(values, np.array([0, len(values)]), np.array([bins], float))
+        levels[self.mask] = values
+        return levels
 
     def picture(self, side: int, value_range: ValueRange, *, crop: bool = True) -> np.ndarray:
         """Return the box or the whole image as (3, side, side) bytes, black outside the mask."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 
 class ImageError(ValueError):
@@ -64,20 +63,27 @@ class UnsupportedError(ValueError):
 OnError = Callable[[ImageError], None]
 
 
-@contextmanager
-def reading(image: object) -> Iterator[None]:
-    """Name the file in whatever a format's library raises."""
-    try:
-        yield
-    except (ImageError, ImportError, MemoryError):
-        raise
-    except UnsupportedError as error:
-        raise ImageError(str(image), str(error)) from None
-    except Exception as error:
+class reading:
+    """A context that names the file in whatever a format's library raises."""
+
+    def __init__(self, image: object) -> None:
+        self.image = image
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, Exception) or isinstance(
+            error, ImageError | ImportError | MemoryError
+        ):
+            return
+        if isinstance(error, UnsupportedError):
+            raise ImageError(str(self.image), str(error)) from None
         # ITK puts its own source file first and the cause last.
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1].strip(" .")
         raise ImageError(
-            str(image), f"cannot be read: {cause}. If it is damaged or cut short, export it again"
+            str(self.image),
+            f"cannot be read: {cause}. If it is damaged or cut short, export it again",
         ) from error
 
 

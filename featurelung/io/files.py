@@ -71,9 +71,10 @@ def read_header(path: Path) -> Header:
 
 def decode(path: Path) -> np.ndarray:
     """Return a read-only (slices, height, width) array in the standard view."""
-    header = read_header(path)
+    stamp = _stamp(path)
+    header = _header(path, stamp)
     with reading(path):
-        slices = header.layout.to_standard(reader_of(path).decode(path))
+        slices = header.layout.to_standard(_reader(path, stamp).decode(path))
         if slices.shape != header.shape:
             raise ValueError(f"its pixels have the shape {slices.shape}, its header {header.shape}")
     slices.flags.writeable = False
@@ -162,7 +163,7 @@ def _digest(path: Path, stamp: tuple[int, ...]) -> str:
 @file_cache
 def _header(path: Path, stamp: tuple[int, ...]) -> Header:
     with reading(path):
-        header: Header = reader_of(path).read_header(path)
+        header: Header = _reader(path, stamp).read_header(path)
         check_size(header.shape)
     return header
 

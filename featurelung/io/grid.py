@@ -118,8 +118,8 @@ class Grid:
     @property
     def extent(self) -> tuple[float, ...]:
         """How many steps lie between the first and the last voxel of each axis."""
-        depth, height, width = (side - 1.0 for side in self.shape)
-        return depth if self.offsets is None else self.offsets[-1], height, width
+        depth, height, width = self.shape
+        return depth - 1.0 if self.offsets is None else self.offsets[-1], height - 1.0, width - 1.0
 
     def places(self, axis: int) -> np.ndarray:
         """Return the distance of each slice, row or column from the origin, in steps."""
@@ -185,9 +185,10 @@ class Grid:
         cosines = [
             [length / math.hypot(*step) for length in step[::-1]] for step in self.steps.tolist()
         ]
+        z, y, x = ([abs(cosine) for cosine in along] for along in zip(*cosines, strict=True))
         axes = max(
             itertools.permutations(range(3)),
-            key=lambda order: sum(abs(cosines[old][new]) for new, old in enumerate(order)),
+            key=lambda order: z[order[0]] + y[order[1]] + x[order[2]],
         )
         if 1 in self.shape and self.shape[axes[0]] != 1:
             # One coronal or sagittal picture has no axial view.

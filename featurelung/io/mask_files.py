@@ -59,7 +59,7 @@ def _from_layers(path: Path, reader: Any, label: Label) -> np.ndarray:
 
 def _from_label_map(values: np.ndarray, label: Label) -> np.ndarray:
     inside = select(values, label)
-    sides = (inside[:, [0, -1]], inside[:, :, [0, -1]])
+    sides = inside[:, 0], inside[:, -1], inside[:, :, 0], inside[:, :, -1]
     if label is None and all(side.all() for side in sides) and np.ptp(np.rint(values)) > 0:
         raise UnsupportedError(
             "is non-zero all around its edge, so its background may not be 0. Name the region's"

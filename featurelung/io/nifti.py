@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import gzip
 import math
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +25,9 @@ _TO_LPS = np.array([-1.0, -1.0, 1.0])
 # Metres and microns, by the three lowest bits of xyzt_units.
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
 _LONGEST_HEADER = nibabel.Nifti2Header.sizeof_hdr
+# The codes of integers up to 32 bits, and of float32 and float64.
+_USUAL_TYPES = {2, 4, 8, 16, 64, 256, 512, 768}
+_GZIP = 16 + zlib.MAX_WBITS
 _GEOMETRY = (
     *("dim", "pixdim", "xyzt_units", "qform_code", "sform_code"),
     *(f"quatern_{part}" for part in "bcd"),
@@ -34,16 +37,14 @@ _GEOMETRY = (
 
 def read_header(path: Path) -> Header:
     """Read the geometry."""
-    # igzip would unpack half a megabyte for these few bytes.
-    with _open(path, gzip) as file:
-        header = _parse(file.read(_LONGEST_HEADER))
+    header = _parse(_start_of(path))
     geometry = b"".join(header[name].tobytes() for name in _GEOMETRY)
     return _described(_Geometry((header.endianness, geometry), header))
 
 
 def decode(path: Path) -> np.ndarray:
     """Return the stored slices, scaled."""
-    with _open(path, igzip) as file:
+    with igzip.open(path) if _is_zipped(path) else path.open("rb") as file:
         header = _parse(file.read(_LONGEST_HEADER))
         shape, offset = header.get_data_shape(), header.get_data_offset()
         stored = array_from_file(shape, header.get_data_dtype(), file, offset, mmap=False).T
@@ -69,8 +70,21 @@ def write(path: Path, stored: Iterable[np.ndarray], grid: Grid) -> None:
             file.write(plane.astype(header.get_data_dtype(), copy=False).tobytes())
 
 
-def _open(path: Path, unzipper: Any) -> Any:
-    return unzipper.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+def _is_zipped(path: Path) -> bool:
+    return path.name.lower().endswith(".gz")
+
+
+def _start_of(path: Path) -> bytes:
+    """Return enough for any header. A gzip reader would unpack thousands of bytes for these few."""
+    with path.open("rb", buffering=0) as file:
+        if not _is_zipped(path):
+            return file.read(_LONGEST_HEADER)
+        start, packed, member = b"", b"", zlib.decompressobj(_GZIP)
+        while len(start) < _LONGEST_HEADER and (packed := packed or file.read(1024)):
+            start += member.decompress(packed, _LONGEST_HEADER - len(start))
+            packed = member.unused_data
+            member = zlib.decompressobj(_GZIP) if member.eof else member
+        return start
 
 
 @file_cache
@@ -78,8 +92,24 @@ def _parse(start: bytes) -> Any:
     """Read the header alone; `nibabel.load` takes longer than a nodule takes to measure."""
     for kind in nibabel.Nifti1Header, nibabel.Nifti2Header:
         if kind.may_contain_header(start):
-            return kind(start[: kind.sizeof_hdr])
+            header = kind(start[: kind.sizeof_hdr], check=False)
+            if not _is_usual(header):
+                header.check_fix()
+            return header
     raise ValueError("it has no NIfTI header")
+
+
+def _is_usual(header: Any) -> bool:
+    """Tell whether nibabel's checks, which take most of its time, would find nothing to mend."""
+    handedness, *sizes = header["pixdim"][:4].tolist()
+    return (
+        abs(handedness) == 1
+        and all(size > 0 for size in sizes)
+        and {int(header["qform_code"]), int(header["sform_code"])} <= {0, 1, 2, 3, 4}
+        and int(header["datatype"]) in _USUAL_TYPES
+        and float(header["vox_offset"]) == header.single_vox_offset
+        and not isinstance(header, nibabel.Nifti2Header)
+    )
 
 
 @dataclass(frozen=True)

@@ -232,7 +232,7 @@ def test_one_large_scans_extractors_share_the_idle_jobs_and_one_crop(monkeypatch
     (scan,) = fl.make_phantoms(1, 16, size=96, sample="scan", random_state=0).images
     one, two = (fl.recipes.radiomics("nodule", n_jobs=n, memory=False)[:3] for n in (1, 2))
     expected = one.fit_transform([scan])
-    monkeypatch.setattr("featurelung.features.base._LARGE_SCAN", 1)
+    monkeypatch.setattr("featurelung.features.table._LARGE_SCAN", 1)
     labellings = count_calls(monkeypatch, zones, "_label")
     np.testing.assert_array_equal(two.fit_transform([scan]), expected)
     assert len(labellings) == 1

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from featurelung._estimator import POSITIVE, integer, parameters
+from featurelung.features.batch import Batch, Regions
 from featurelung.features.intensity.peaks import intensity_peaks
 from featurelung.features.intensity.statistics import (
     DENSITIES,
@@ -20,12 +21,13 @@ from featurelung.features.intensity.statistics import (
 from featurelung.features.intensity.volume_histogram import (
     IVH_FEATURES,
     MAX_STEPS,
+    Steps,
     describe_ivh,
     steps_of_number,
     steps_of_width,
 )
 from featurelung.features.levels import LevelExtractor
-from featurelung.features.windows import Windows
+from featurelung.image.bins import turn_into_levels
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.region import Region
 
@@ -110,31 +112,29 @@ class IntensityFeatures(LevelExtractor):
                 " densitometry=False"
             )
 
-    def _measure(self, region: Region) -> list[float]:
-        ordered = np.sort(region.voxels)
-        row = self._describe(ordered, np.array([0, len(ordered)]), region)[0].tolist()
-        if self.peaks:
-            row += intensity_peaks(region)
-        if self.ivh:
-            row += describe_ivh(ordered, *self._ivh_steps(region))
-        return row
-
-    def _measure_windows(self, windows: Windows) -> np.ndarray:
-        return self._describe(*windows.sorted_values(), windows.region)
-
-    def _describe(self, ordered: np.ndarray, starts: np.ndarray, region: Region) -> np.ndarray:
-        """Return a row, but for peaks and ivh, for each list of sorted values from a region."""
+    def _measure_batch(self, batch: Batch) -> np.ndarray:
+        # The windows of a map have neither peaks nor ivh.
+        regions = list(batch) if isinstance(batch, Regions) else []
+        if len({region.voxels.dtype for region in regions}) > 1:
+            # Each is measured in its own precision, whatever else the batch holds.
+            return np.vstack([self._measure_batch(Regions([region])) for region in regions])
+        ordered, starts = batch.sorted_values()
         parts = [statistics(ordered, starts)]
         if self.histogram:
-            bins = self._bins(region)
-            levels = bins.levels_of(ordered)
+            levels, bins = ordered.astype(np.float32), batch.bins(self._binning())
+            turn_into_levels(levels, starts, bins)
             parts.append(statistics(levels, starts)[:, : len(STATISTICS)])
-            parts.append(shape_of_histogram(levels, starts, bins.n_levels))
+            parts.append(shape_of_histogram(levels, starts, bins))
         if self.densitometry:
             parts.append(densities(ordered, starts))
+        if self.peaks:
+            parts.append(np.array([intensity_peaks(region) for region in regions]))
+        if self.ivh:
+            steps = np.array([self._ivh_steps(region) for region in regions], float)
+            parts.append(describe_ivh(ordered, starts, steps))
         return np.concatenate(parts, axis=1)
 
-    def _ivh_steps(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
+    def _ivh_steps(self, region: Region) -> Steps:
         if self.ivh_n_levels or not (self.ivh_bin_width or region.image.units == "hu"):
             return steps_of_number(*region.extremes, self.ivh_n_levels or 1000)
         return steps_of_width(*region.kept_range(*region.extremes), self.ivh_bin_width)

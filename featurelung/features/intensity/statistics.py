@@ -9,8 +9,9 @@ from __future__ import annotations
 import numpy as np
 
 from featurelung._jit import inlined, kernel, summing_kernel
-from featurelung.features.matrices.cells import span
 from featurelung.features.matrices.formulas import ratio, times_log
+from featurelung.features.stack import span
+from featurelung.image.bins import MAX_LEVELS
 
 STATISTICS = (
     "mean",
@@ -57,7 +58,7 @@ def statistics(ordered: np.ndarray, starts: np.ndarray) -> np.ndarray:
         distance, second, third, fourth = _sum_powers(values, mean)
         variance = second / n
         deviation = np.sqrt(variance)
-        central = values[_count_below(values, p10) : _count_up_to(values, p90)]
+        central = values[count_below(values, p10) : _count_up_to(values, p90)]
         central_distance = _sum_distances(central, ratio(_sum(central), len(central)))
         row = (
             mean,
@@ -85,11 +86,12 @@ def statistics(ordered: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def shape_of_histogram(levels: np.ndarray, starts: np.ndarray, n_levels: int) -> np.ndarray:
-    """Return SHAPE_OF_HISTOGRAM for sorted levels, which run from 1."""
+def shape_of_histogram(levels: np.ndarray, starts: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """Return SHAPE_OF_HISTOGRAM for sorted levels, which run from 1, and each region's `Bins`."""
     features = np.empty((len(starts) - 1, len(SHAPE_OF_HISTOGRAM)))
-    counts = np.zeros(n_levels + 1, np.int64)
+    room = np.empty(MAX_LEVELS + 1, np.int64)
     for region in range(len(features)):
+        counts = room[: int(bins[region, 2]) + 1]
         # Counting in place would make each value wait for the one before, so note where each ends.
         for level in range(len(counts)):
             counts[level] = 0
@@ -126,8 +128,8 @@ def densities(ordered: np.ndarray, starts: np.ndarray) -> np.ndarray:
     features = np.empty((len(starts) - 1, len(DENSITIES)))
     for region in range(len(features)):
         values = ordered[starts[region] : starts[region + 1]]
-        n_hazy = _count_up_to(values, -250.0) - _count_below(values, -600.0)
-        features[region, 0] = _count_below(values, -950.0) / len(values)
+        n_hazy = _count_up_to(values, -250.0) - count_below(values, -600.0)
+        features[region, 0] = count_below(values, -950.0) / len(values)
         features[region, 1] = _percentile(values, 15)
         features[region, 2] = n_hazy / len(values)
     return features
@@ -151,7 +153,7 @@ def _percentile(ordered: np.ndarray, percent: int) -> float:
 
 
 @inlined
-def _count_below(ordered: np.ndarray, limit: float) -> int:
+def count_below(ordered: np.ndarray, limit: float) -> int:
     """Return how many values are less than a float64, by a search without a branch to predict."""
     first, length = 0, len(ordered)
     while length > 1:
@@ -163,7 +165,7 @@ def _count_below(ordered: np.ndarray, limit: float) -> int:
 
 @inlined
 def _count_up_to(ordered: np.ndarray, limit: float) -> int:
-    return _count_below(ordered, np.nextafter(limit, np.inf))
+    return count_below(ordered, np.nextafter(limit, np.inf))
 
 
 @summing_kernel

@@ -132,7 +132,7 @@ class Mapper:
         columns = []
         for region, extractors in self._parts:
             windows = Windows(region, self.radii, voxels)
-            columns += [extractor._measure_windows(windows) for extractor in extractors]
+            columns += [extractor._measure_batch(windows) for extractor in extractors]
         return columns[0] if len(columns) == 1 else np.hstack(columns)
 
 

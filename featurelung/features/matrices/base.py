@@ -3,8 +3,8 @@
 Their kernels walk a flat array of grey levels, where 0 is outside the region, with a tuple of
 offsets. Numba compiles each for the 4 directions of a slice or the 13 of a volume.
 
-A family has one kernel of formulas. It serves a `Block`, which is one region, and a `Batch` of many
-small ones, such as the windows of a map.
+A family has one kernel that counts and one of formulas. Both serve a whole `Batch`: one large
+region, many small ones, or the windows of a map.
 """
 
 from __future__ import annotations
@@ -14,23 +14,19 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import lru_cache
-from types import EllipsisType
-from typing import NamedTuple
 
 import numpy as np
 
 from featurelung._estimator import one_of, parameters
 from featurelung._jit import kernel
+from featurelung.execution.cache import Memo
+from featurelung.features.batch import Batch
 from featurelung.features.levels import LevelExtractor
 from featurelung.features.matrices.formulas import mean_over_matrices
-from featurelung.features.windows import Windows
-from featurelung.image.bins import Bins
-from featurelung.image.region import Region
+from featurelung.features.stack import span
+from featurelung.image.bins import Binning
 
 Offsets = tuple[int, ...]
-
-# How many voxels the vectorised kernels take at once, so that their sums stay in the CPU's cache.
-STRETCH = 2048
 
 
 @lru_cache
@@ -48,81 +44,67 @@ def offsets_in(shape: tuple[int, ...], distance: int = 1) -> Offsets:
     )
 
 
-class Block(NamedTuple):
-    """The voxels that give one matrix, or one for each direction.
+class Levels(Memo):
+    """The grey levels of a batch, in parts that each give one matrix, or one for each direction.
+
+    A part is a region, or where a scan is counted slice by slice, one of its slices. Every region
+    has as many parts, so some may be empty.
 
     Attributes
     ----------
-    levels : array of uint16
-        Levels from 1, with 0 outside the region and in a rim of one voxel.
-    bins : Bins
+    stack : Stack
+    flat : array of uint16
+        Like the stack's mask, with levels from 1.
+    offsets : tuple of int
+        The steps to half of a voxel's neighbours.
     ndim : int
         How many of the last axes hold neighbours: 2 keeps the slices of a volume apart.
-    place : int or Ellipsis
-        Where `levels` lies in the whole region's array.
+    starts, n_voxels, n_levels : arrays of int64
+        Where each part starts among the stack's voxels, its size, and its number of bins.
+    highest : int
+        The largest of `n_levels`.
+    of_voxels : array of uint16
+        The level of each voxel.
+    present, present_starts : arrays of uint16 and int64
+        The levels that occur in each part, in ascending order.
     """
 
-    levels: np.ndarray
-    bins: Bins
-    ndim: int
-    place: int | EllipsisType
-
-    @property
-    def n_levels(self) -> int:
-        return self.bins.n_levels
-
-    @property
-    def flat(self) -> np.ndarray:
-        return self.levels.ravel()
-
-    @property
-    def offsets(self) -> Offsets:
-        return offsets_in(self.levels.shape[-self.ndim :])
-
-    @property
-    def squares(self) -> tuple[int, Offsets]:
-        """The width, and the offsets of the first voxels of the 3 x 3 squares around a voxel."""
-        height, width = self.levels.shape[-2:]
-        first, plane = -width - 1, height * width
-        return width, (first,) if self.ndim == 2 else (first - plane, first, first + plane)
-
-
-class Batch(NamedTuple):
-    """Many small regions, each of which gives its own matrix, or one for each direction.
-
-    Attributes
-    ----------
-    block : Block
-        Their levels, with zeros between one region and the next.
-    places : array of int64
-        Where the regions' voxels lie in `block.flat`, in ascending order.
-    starts : array of int64
-        Where each region starts in `places`, and last their length.
-    """
-
-    block: Block
-    places: np.ndarray
-    starts: np.ndarray
-
-    @property
-    def n_voxels(self) -> np.ndarray:
-        return np.diff(self.starts)
+    def __init__(self, batch: Batch, binning: Binning, rim: int, aggregation: str) -> None:
+        super().__init__()
+        self.stack, self.flat = batch.levels(binning, rim)
+        shape, bounds = self.stack.mask.shape, self.stack.bounds
+        self.ndim = len(shape) if aggregation == "3d" else 2
+        self.offsets = offsets_in(shape[-self.ndim :])
+        self.starts, self.n_levels = self.stack.starts, batch.bins(binning)[:, 2].astype(np.int64)
+        if aggregation == "2d" and len(shape) == 3:
+            slices = np.arange(rim, np.diff(bounds).max())
+            firsts = np.minimum(bounds[:-1, None] + slices, bounds[1:, None])
+            self.starts = self.stack.voxels_before(np.append(firsts, bounds[-1]))
+            self.n_levels = self.n_levels.repeat(len(slices))
+        self.n_voxels = self.starts[1:] - self.starts[:-1]
+        self.highest = int(self.n_levels.max())
+        self.of_voxels, self.present, self.present_starts = _list_levels(
+            self.flat, self.stack.places, self.starts, self.highest
+        )
 
 
 @kernel
-def square(above: np.ndarray, middle: np.ndarray, below: np.ndarray, x: int) -> tuple[int, ...]:
-    """Return the nine levels from `x` on in three rows, in a form that Numba vectorises."""
-    return (
-        above[x],
-        above[x + 1],
-        above[x + 2],
-        middle[x],
-        middle[x + 1],
-        middle[x + 2],
-        below[x],
-        below[x + 1],
-        below[x + 2],
-    )
+def _list_levels(
+    flat: np.ndarray, places: np.ndarray, starts: np.ndarray, highest: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    of_voxels, is_present = np.empty(len(places), np.uint16), np.zeros(highest + 1, np.uint16)
+    present = np.empty(min(len(places), len(starts) * highest) + 1, np.uint16)
+    present_starts, found = np.zeros(len(starts), np.int64), np.uint64(0)
+    for part in range(len(starts) - 1):
+        for voxel in span(starts, part):
+            level = of_voxels[voxel] = flat[places[voxel]]
+            is_present[level] = 1
+        for each in range(len(is_present)):
+            present[found] = each
+            found += is_present[each]
+            is_present[each] = 0
+        present_starts[part + 1] = found
+    return of_voxels, present, present_starts
 
 
 @parameters
@@ -146,21 +128,15 @@ class TextureExtractor(LevelExtractor):
         """Return a short name for each number, whatever the aggregation."""
         raise NotImplementedError
 
-    def _describe(self, block: Block, region: Region) -> np.ndarray:
-        """Return a row of features for each of the block's matrices."""
-        raise NotImplementedError
-
-    def _describe_batch(self, batch: Batch, windows: Windows) -> np.ndarray:
-        """Return those rows for one region of a batch after the other."""
+    def _describe(self, levels: Levels, batch: Batch) -> np.ndarray:
+        """Return a row of features for each matrix of each part."""
         raise NotImplementedError
 
     def _combine(self, features: np.ndarray) -> np.ndarray:
         """Turn `features[region, matrix]` into a row for each region."""
-        if features.shape[:2] == (1, 1) and not math.isnan(features[0, 0, 0]):
-            return features[0]
         return mean_over_matrices(np.ascontiguousarray(features))
 
-    def _reach(self) -> int:
+    def _step(self, batch: Batch) -> int:
         """Return the longest step to a neighbour."""
         return 1
 
@@ -171,38 +147,10 @@ class TextureExtractor(LevelExtractor):
         variant = self._variant()
         return [variant + name for name in self._features()]
 
-    def _measure(self, region: Region) -> np.ndarray:
-        return self._combine(self._rows(region)[None])[0]
-
-    def _measure_windows(self, windows: Windows) -> np.ndarray:
-        bins, rim = self._bins(windows.region), min(self._reach(), max(windows.sides))
-        batch = windows.cached(
-            ("batch", bins, rim, self.aggregation), lambda: self._batch(windows, bins, rim)
-        )
-        rows = self._describe_batch(batch, windows)
-        return self._combine(rows.reshape(len(windows), -1, rows.shape[1]))
-
-    def _batch(self, windows: Windows, bins: Bins, rim: int) -> Batch:
-        levels = windows.levels(bins, rim)
-        block = Block(levels, bins, levels.ndim - 1 if self.aggregation == "3d" else 2, ...)
-        # Counted slice by slice, each slice of a window is a region.
-        size = math.prod(levels.shape[-2:] if self.aggregation == "2d" else levels.shape[1:])
-        places = np.flatnonzero(block.flat != 0)
-        return Batch(block, places, places.searchsorted(np.arange(0, levels[1:].size + 1, size)))
-
-    def _rows(self, region: Region) -> np.ndarray:
-        bins = self._bins(region)
-        levels = region.binned(bins)
-        if levels.ndim == 2 or self.aggregation != "2d":
-            ndim = levels.ndim if self.aggregation == "3d" else 2
-            return self._describe(Block(levels, bins, ndim, ...), region)
-        return np.concatenate(
-            [
-                self._describe(Block(plane, bins, 2, z), region)
-                for z, plane in enumerate(levels)
-                if plane.any()
-            ]
-        )
+    def _measure_batch(self, batch: Batch) -> np.ndarray:
+        settings = self._binning(), self._step(batch), self.aggregation
+        rows = self._describe(batch.cached(settings, lambda: Levels(batch, *settings)), batch)
+        return self._combine(rows.reshape(len(batch), -1, rows.shape[1]))
 
 
 @parameters
@@ -222,9 +170,6 @@ class DirectionalExtractor(TextureExtractor):
     def _variant(self) -> str:
         return super()._variant() + ("merged_" if self.merge_directions else "")
 
-    def _merged(self, counts: np.ndarray) -> np.ndarray:
-        return counts.sum(axis=0, keepdims=True) if self.merge_directions else counts
-
-    def _merged_starts(self, starts: np.ndarray, block: Block) -> np.ndarray:
-        """Turn the starts of each region's directions into those of its matrices."""
-        return starts[:: len(block.offsets)].copy() if self.merge_directions else starts
+    def _n_matrices(self, levels: Levels) -> int:
+        """Return how many matrices each part has."""
+        return 1 if self.merge_directions else len(levels.offsets)

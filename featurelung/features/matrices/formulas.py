@@ -10,7 +10,8 @@ from __future__ import annotations
 import numpy as np
 
 from featurelung._jit import inlined, kernel
-from featurelung.features.matrices.cells import Cells, span
+from featurelung.features.matrices.cells import Cells, take
+from featurelung.features.stack import span
 
 _LOOKED_UP = 4096
 _TIMES_LOG = np.arange(_LOOKED_UP) * np.log2(np.maximum(np.arange(_LOOKED_UP), 1))
@@ -122,13 +123,6 @@ def mean_over_matrices(features: np.ndarray) -> np.ndarray:
 def ratio(numerator: float, denominator: float) -> float:
     """Divide; a ratio over zero is 0."""
     return numerator / denominator if denominator else 0.0
-
-
-@inlined
-def take(totals: np.ndarray, index: int | np.integer) -> int:
-    """Return a total and clear it, so that it counts once however many cells lead to it."""
-    total, totals[index] = totals[index], 0
-    return total
 
 
 @inlined

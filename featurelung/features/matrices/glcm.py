@@ -7,18 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from featurelung._estimator import SEQUENCE, integer, one_of, parameters
-from featurelung._jit import kernel
-from featurelung.features.matrices.base import (
-    Batch,
-    Block,
-    DirectionalExtractor,
-    Offsets,
-    offsets_in,
-)
-from featurelung.features.matrices.cells import Cells, empty_cells, span, tally
-from featurelung.features.matrices.formulas import mean_over_matrices, take, times_log
-from featurelung.features.windows import Windows
-from featurelung.image.region import Region
+from featurelung._jit import inlined, kernel
+from featurelung.features.batch import Batch
+from featurelung.features.matrices.base import DirectionalExtractor, Levels, Offsets, offsets_in
+from featurelung.features.matrices.cells import Cells, empty_cells, take, take_directed
+from featurelung.features.matrices.formulas import mean_over_matrices, times_log
+from featurelung.features.stack import span
 
 FEATURES = (
     "joint_maximum",
@@ -129,8 +123,8 @@ class GLCMFeatures(DirectionalExtractor):
             for s in statistics
         ]
 
-    def _reach(self) -> int:
-        return self.distance
+    def _step(self, batch: Batch) -> int:
+        return 1 if self.distance == 1 else min(int(self.distance), batch.longest_side)
 
     def _combine(self, features: np.ndarray) -> np.ndarray:
         names, statistics = self._chosen()
@@ -139,90 +133,96 @@ class GLCMFeatures(DirectionalExtractor):
         combined = [_OVER_DIRECTIONS[statistic](features) for statistic in statistics]
         return combined[0] if len(combined) == 1 else np.dstack(combined).reshape(len(features), -1)
 
-    def _describe(self, block: Block, region: Region) -> np.ndarray:
-        counts = self._merged(cooccurrences(block, self.distance))
-        return _describe_pairs(_folded(counts), block.n_levels)
-
-    def _describe_batch(self, batch: Batch, windows: Windows) -> np.ndarray:
-        block, n_levels = batch.block, batch.block.n_levels
-        reach = min(self.distance, max(windows.sides))
-        offsets = offsets_in(block.levels.shape[-block.ndim :], reach)
-        lower, higher, starts = _list_pairs(block.flat, batch.places, batch.starts, offsets)
-        cells = tally(lower, higher, self._merged_starts(starts, block), n_levels, n_levels + 1)
-        return _describe_pairs(cells, n_levels)
-
-
-def cooccurrences(block: Block, distance: int) -> np.ndarray:
-    """Count the pairs of levels in each direction, one way round; level 0 is outside."""
-    levels, reach = block.levels, min(distance, max(block.levels.shape))
-    if reach > 1:
-        levels = np.pad(levels, [(0, 0)] * (levels.ndim - block.ndim) + [(reach, 0)] * block.ndim)
-    offsets = offsets_in(levels.shape[-block.ndim :], reach)
-    counts = np.zeros((len(offsets), block.n_levels + 1, block.n_levels + 1), np.int64)
-    _count_pairs(levels.ravel(), offsets, counts)
-    return counts
+    def _describe(self, levels: Levels, batch: Batch) -> np.ndarray:
+        n_matrices = self._n_matrices(levels)
+        cells = _count_pairs(
+            levels.flat,
+            levels.stack.places,
+            levels.starts,
+            offsets_in(levels.stack.mask.shape[-levels.ndim :], self._step(batch)),
+            levels.present,
+            levels.present_starts,
+            levels.highest,
+            n_matrices,
+        )
+        return _describe_pairs(cells, levels.n_levels.repeat(n_matrices), levels.highest)
 
 
 @kernel
-def _count_pairs(flat: np.ndarray, offsets: Offsets, counts: np.ndarray) -> None:
-    for place in range(offsets[-1], len(flat)):
-        level = flat[np.uint64(place)]
-        if level:
-            for direction in range(len(offsets)):
-                counts[direction, level, flat[np.uint64(place - offsets[direction])]] += 1
+def _count_pairs(
+    flat: np.ndarray,
+    places: np.ndarray,
+    starts: np.ndarray,
+    offsets: Offsets,
+    present: np.ndarray,
+    present_starts: np.ndarray,
+    highest: int,
+    n_matrices: int,
+) -> Cells:
+    """Return the matrices of each part, with the lower level of a pair as its row."""
+    n_parts, n_directions, side = len(starts) - 1, len(offsets), np.uint64(highest + 1)
+    n_cells = min(len(places) * n_directions, n_parts * n_matrices * (highest + 1) ** 2)
+    rows, columns, counts, cell_starts = empty_cells(n_cells, n_parts * n_matrices)
+    # By level, the other's level and direction. Pairs with the outside are never listed.
+    dense = np.zeros((highest + 1) ** 2 * n_directions, np.int64)
+    cell, depth, n_merged = np.uint64(0), np.uint64(n_directions), n_directions // n_matrices
+    for part in range(n_parts):
+        for voxel in span(starts, part):
+            place, row = places[voxel], flat[places[voxel]] * side * depth
+            for direction in range(n_directions):
+                other = flat[np.uint64(place - offsets[direction])]
+                dense[row + other * depth + np.uint64(direction)] += 1
+        # The cells are found by whichever are fewer: the pairs of voxels, or those of levels.
+        n_present = present_starts[part + 1] - present_starts[part]
+        has_few_voxels = 2 * n_merged * (starts[part + 1] - starts[part]) < n_present**2
+        for matrix in range(n_matrices):
+            if has_few_voxels:
+                for direction in range(matrix, matrix + n_merged):
+                    offset = np.uint64(offsets[direction])
+                    for voxel in span(starts, part):
+                        level, other = flat[places[voxel]], flat[places[voxel] - offset]
+                        i, j = min(level, other), max(level, other)
+                        count = _take_pair(dense, i, j, side, matrix, n_matrices, n_directions)
+                        rows[cell], columns[cell], counts[cell] = i, j, count
+                        cell += np.uint64((count != 0) & (i != 0))
+            else:
+                for first in span(present_starts, part):
+                    for second in range(first, np.uint64(present_starts[part + 1])):
+                        i, j = present[first], present[second]
+                        count = _take_pair(dense, i, j, side, matrix, n_matrices, n_directions)
+                        rows[cell], columns[cell], counts[cell] = i, j, count
+                        cell += np.uint64(count != 0)
+            cell_starts[part * n_matrices + matrix + 1] = cell
+    return rows, columns, counts, cell_starts
+
+
+@inlined
+def _take_pair(
+    dense: np.ndarray, i: int, j: int, side: np.uint64, matrix: int, n_matrices: int, depth: int
+) -> int:
+    """Take the count of two levels, either way round."""
+    forwards = take_directed(dense, i * side + j, matrix, n_matrices, depth)
+    return forwards + take_directed(dense, j * side + i, matrix, n_matrices, depth)
 
 
 @kernel
-def _folded(dense: np.ndarray) -> Cells:
-    """Return the cells of `cooccurrences`, with the lower level of a pair as its row."""
-    rows, columns, counts, starts = empty_cells(dense.size, len(dense))
-    cell = np.uint64(0)
-    for matrix in range(len(dense)):
-        for i in range(1, dense.shape[1]):
-            for j in range(i, dense.shape[1]):
-                count = dense[matrix, i, j] + (dense[matrix, j, i] if j > i else 0)
-                rows[cell], columns[cell], counts[cell] = i, j, count
-                cell += np.uint64(count != 0)
-        starts[matrix + 1] = cell
-    return rows, columns, counts, starts
-
-
-@kernel
-def _list_pairs(
-    flat: np.ndarray, places: np.ndarray, starts: np.ndarray, offsets: Offsets
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """List the lower and the higher level of the pairs, for each region and direction."""
-    lower = np.empty(len(places) * len(offsets) + 1, np.uint16)
-    higher = np.empty(len(lower), np.uint16)
-    pair_starts = np.zeros((len(starts) - 1) * len(offsets) + 1, np.int64)
-    pair = np.uint64(0)
-    for region in range(len(starts) - 1):
-        for direction in range(len(offsets)):
-            offset = offsets[direction]
-            for voxel in span(starts, region):
-                place = places[voxel]
-                level, other = flat[np.uint64(place)], flat[np.uint64(place - offset)]
-                lower[pair], higher[pair] = min(level, other), max(level, other)
-                pair += np.uint64(other != 0)
-            pair_starts[region * len(offsets) + direction + 1] = pair
-    return lower, higher, pair_starts
-
-
-@kernel
-def _describe_pairs(cells: Cells, n_levels: int) -> np.ndarray:
+def _describe_pairs(cells: Cells, n_levels_of: np.ndarray, highest: int) -> np.ndarray:
     """Return FEATURES for each matrix of pairs, which are counted under their lower level.
 
     The symmetric matrix holds a cell's count twice: in both halves, or doubled on the diagonal.
     """
     lower, higher, counts, starts = cells
     features = np.empty((len(starts) - 1, len(FEATURES)))
-    by_level, by_gap = np.zeros(n_levels + 1, np.int64), np.zeros(n_levels, np.int64)
-    by_sum, weights = np.zeros(2 * n_levels + 1, np.int64), np.empty((n_levels, 5))
-    for k in range(n_levels):
-        weights[k, 0], weights[k, 1] = 1 / (1 + k), 1 / (1 + k / n_levels)
-        weights[k, 2], weights[k, 3] = 1 / (1 + k * k), 1 / (1 + (k / n_levels) ** 2)
-        weights[k, 4] = 1 / (k * k) if k else 0.0
+    by_level, by_gap = np.zeros(highest + 1, np.int64), np.zeros(highest, np.int64)
+    by_sum, weights = np.zeros(2 * highest + 1, np.int64), np.empty((highest, 5))
+    n_levels = 0
     for matrix in range(len(features)):
+        if n_levels != n_levels_of[matrix]:
+            n_levels = n_levels_of[matrix]
+            for k in range(n_levels):
+                weights[k, 0], weights[k, 1] = 1 / (1 + k), 1 / (1 + k / n_levels)
+                weights[k, 2], weights[k, 3] = 1 / (1 + k * k), 1 / (1 + (k / n_levels) ** 2)
+                weights[k, 4] = 1 / (k * k) if k else 0.0
         total = all_gaps = all_sums = largest = 0
         squares = joint_logs = 0.0
         inverse = inverse_normalised = moment = moment_normalised = inverse_variance = 0.0

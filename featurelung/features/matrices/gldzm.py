@@ -8,12 +8,10 @@ import numpy as np
 
 from featurelung._estimator import parameters
 from featurelung._jit import kernel
-from featurelung.features.matrices.base import Batch, Block, Offsets, TextureExtractor
+from featurelung.features.batch import Batch
+from featurelung.features.matrices.base import Levels, Offsets, TextureExtractor
 from featurelung.features.matrices.formulas import size_feature_names
-from featurelung.features.matrices.zones import Zones, zones_in, zones_in_batch
-from featurelung.features.windows import Windows
-from featurelung.image.arrays import box_within
-from featurelung.image.region import Region
+from featurelung.features.matrices.zones import zones_in
 
 
 @parameters
@@ -41,65 +39,40 @@ class GLDZMFeatures(TextureExtractor):
         names = size_feature_names("small", "large", "zone", "distance")
         return [name.replace("_zone_", "_distance_") for name in names[:8]] + names[8:]
 
-    def _describe(self, block: Block, region: Region) -> np.ndarray:
-        distances = region.cached(("distances", block.ndim), lambda: _distances(region, block.ndim))
-        return _describe_depths(zones_in(block, region), block, distances[block.place])
-
-    def _describe_batch(self, batch: Batch, windows: Windows) -> np.ndarray:
-        distances = _steps_out(windows.untrimmed(), batch.block.ndim)
-        return _describe_depths(zones_in_batch(batch, windows), batch.block, distances)
-
-
-def _describe_depths(zones: Zones, block: Block, distances: np.ndarray) -> np.ndarray:
-    distance_of = np.full(len(zones.level_of), 2**32 - 1, np.uint32)
-    _lower_to_nearest(block.flat, distances.ravel(), zones.zone_of, distance_of)
-    return zones.describe(distance_of, block.n_levels)
-
-
-def _distances(region: Region, ndim: int) -> np.ndarray:
-    """Return each voxel's distance to the outside along the last axes, laid out as the levels."""
-    whole = region.untrimmed
-    distances = np.zeros([length + 2 for length in whole.mask.shape], np.uint16)
-    distances[(slice(1, -1),) * distances.ndim] = whole.mask
-    inner = box_within(region.box, whole.box)
-    return _steps_out(distances, ndim)[tuple(slice(span.start, span.stop + 2) for span in inner)]
-
-
-def _steps_out(mask: np.ndarray, ndim: int) -> np.ndarray:
-    """Overwrite a mask of uint16 with the distances along its last axes, and return it."""
-    _count_steps_out(mask.ravel(), tuple(math.prod(mask.shape[-axis:]) for axis in range(1, ndim)))
-    return mask
+    def _describe(self, levels: Levels, batch: Batch) -> np.ndarray:
+        outline, places = batch.outline(levels.stack)
+        strides = tuple(math.prod(outline.mask.shape[-axis:]) for axis in range(1, levels.ndim))
+        distances = np.zeros(outline.mask.size, np.uint16)
+        _count_steps_out(outline.runs, strides, distances)
+        zones = zones_in(levels)
+        distance_of = np.full(len(zones.level_of), 2**32 - 1, np.uint32)
+        _lower_to_nearest(distances, places, zones.zone_of, distance_of)
+        return zones.describe(distance_of, levels)
 
 
 @kernel
-def _count_steps_out(flat: np.ndarray, strides: Offsets) -> None:
-    """Turn a mask with an empty rim into city-block distances: along x, then along each stride."""
-    steps = 0
-    for place in range(len(flat)):
-        flat[place] = steps = steps + 1 if flat[place] else 0
-    for place in range(len(flat) - 1, 0, -1):
-        flat[np.uint64(place)] = steps = min(steps + 1, flat[np.uint64(place)])
-    for stride in strides:
-        for start in range(stride, len(flat), stride):
-            _lower_to_next(flat, start, start - stride, stride)
-        for start in range(len(flat) - stride, 0, -stride):
-            _lower_to_next(flat, start - stride, start, stride)
-
-
-@kernel
-def _lower_to_next(flat: np.ndarray, start: int, beside: int, count: int) -> None:
-    own, other = np.uint64(start), np.uint64(beside)
-    for x in range(np.uint64(count)):
-        flat[own + x] = min(flat[own + x], np.uint16(flat[other + x] + 1))
+def _count_steps_out(runs: np.ndarray, strides: Offsets, flat: np.ndarray) -> None:
+    """Fill in city-block distances: along each run and from earlier ones, then from later ones."""
+    for run in range(len(runs)):
+        start, length = np.uint64(runs[run, 0]), np.uint64(runs[run, 1] - runs[run, 0])
+        for x in range(length):
+            steps = min(np.uint16(x + np.uint64(1)), np.uint16(length - x))
+            for axis in range(len(strides)):
+                steps = min(steps, np.uint16(flat[start - np.uint64(strides[axis]) + x] + 1))
+            flat[start + x] = steps
+    for run in range(len(runs) - 1, -1, -1):
+        start, length = np.uint64(runs[run, 0]), np.uint64(runs[run, 1] - runs[run, 0])
+        for x in range(length):
+            steps = flat[start + x]
+            for axis in range(len(strides)):
+                steps = min(steps, np.uint16(flat[start + np.uint64(strides[axis]) + x] + 1))
+            flat[start + x] = steps
 
 
 @kernel
 def _lower_to_nearest(
-    flat: np.ndarray, distances: np.ndarray, zone_of: np.ndarray, distance_of: np.ndarray
+    distances: np.ndarray, places: np.ndarray, zone_of: np.ndarray, distance_of: np.ndarray
 ) -> None:
-    voxel = np.uint64(0)
-    for place in range(len(flat)):
-        if flat[place]:
-            zone = zone_of[voxel]
-            distance_of[zone] = min(distance_of[zone], distances[place])
-            voxel += np.uint64(1)
+    for voxel in range(len(places)):
+        zone = zone_of[voxel]
+        distance_of[zone] = min(distance_of[zone], distances[places[voxel]])

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from featurelung._estimator import parameters
 from featurelung._jit import kernel
-from featurelung.features.matrices.base import Batch, Block, DirectionalExtractor, Offsets
-from featurelung.features.matrices.cells import listed, span, tally
+from featurelung.features.batch import Batch
+from featurelung.features.matrices.base import DirectionalExtractor, Levels, Offsets, steps
+from featurelung.features.matrices.cells import Cells, empty_cells, take_directed
 from featurelung.features.matrices.formulas import size_feature_names, size_features
-from featurelung.features.windows import Windows
-from featurelung.image.region import Region
-
-# A row is padded to a multiple of this, so that no voxels are left over for a scalar loop.
-_LANES = 16
-_unsigned: Any = np.uint64
+from featurelung.features.stack import LANES, padded_length, span
 
 
 @parameters
@@ -40,112 +34,91 @@ class GLRLMFeatures(DirectionalExtractor):
     def _features(self) -> list[str]:
         return size_feature_names("short", "long", "run", "length")
 
-    def _describe(self, block: Block, region: Region) -> np.ndarray:
-        counts = np.ascontiguousarray(self._merged(run_lengths(block)))
-        lengths = np.arange(1, counts.shape[2] + 1)
-        n_voxels = np.full(len(counts), (counts[0] @ lengths).sum())
-        return size_features(listed(counts), block.n_levels, lengths, n_voxels)[:, :16]
-
-    def _describe_batch(self, batch: Batch, windows: Windows) -> np.ndarray:
-        block, lengths = batch.block, np.arange(max(windows.sides) + 1)
-        level_of, length_of, starts = _list_runs(
-            block.flat, batch.places, batch.starts, block.offsets
+    def _describe(self, levels: Levels, batch: Batch) -> np.ndarray:
+        stack, n_matrices, n_directions = (
+            levels.stack,
+            self._n_matrices(levels),
+            len(levels.offsets),
         )
-        starts = self._merged_starts(starts, block)
-        cells = tally(level_of, length_of, starts, block.n_levels, len(lengths))
-        n_voxels = self._merged(np.tile(batch.n_voxels, (len(block.offsets), 1))).T.ravel()
-        return size_features(cells, block.n_levels, lengths, n_voxels)[:, :16]
-
-
-def run_lengths(block: Block) -> np.ndarray:
-    """Count runs by direction, level and length.
-
-    Each voxel is counted under the length that its run has reached so far, which needs no
-    unpredictable branch. Runs of exactly k are those that reach k and not k + 1.
-    """
-    width, n_directions = block.levels.shape[-1], len(block.offsets)
-    rows_back = tuple((offset + 1) // width for offset in block.offsets)
-    recent = np.zeros((2 ** rows_back[-1].bit_length(), n_directions, width + _LANES), np.uint16)
-    reached = np.zeros((max(block.levels.shape), n_directions, block.n_levels + 1), np.int64)
-    _count_reached(block.flat, width, block.offsets, rows_back, recent, reached)
-    longest = _longest(reached)
-    return (reached[1 : longest + 1] - reached[2 : longest + 2]).transpose(1, 2, 0)[:, 1:]
+        lengths, width = np.arange(stack.longest_side + 1), stack.mask.shape[-1]
+        sideways = np.array([step[-1] for step in steps(levels.ndim)])
+        rows_back = (levels.offsets - sideways) // width
+        cells = _count_runs(
+            levels.flat,
+            stack.runs,
+            levels.n_voxels,
+            levels.offsets,
+            rows_back,
+            levels.present,
+            levels.present_starts,
+            np.zeros((len(lengths) + 1, levels.highest + 1, n_directions), np.int64),
+            np.zeros(
+                (2 ** int(rows_back[-1]).bit_length(), n_directions, width + LANES), np.uint16
+            ),
+            n_matrices,
+        )
+        n_voxels = levels.n_voxels.repeat(n_matrices) * (n_directions // n_matrices)
+        return size_features(cells, levels.highest, lengths, n_voxels)[:, :16]
 
 
 @kernel
-def _count_reached(
+def _count_runs(
     flat: np.ndarray,
-    width: int,
+    lines: np.ndarray,
+    n_voxels: np.ndarray,
     offsets: Offsets,
-    rows_back: Offsets,
-    recent: np.ndarray,
+    rows_back: np.ndarray,
+    present: np.ndarray,
+    present_starts: np.ndarray,
     reached: np.ndarray,
-) -> None:
-    """Fill `reached` row by row. `recent` is a ring of the lengths in the latest rows."""
-    # Flat arrays and unsigned places: on short rows, slicing would cost more than the counting.
-    wrap, n_directions, room = len(recent) - 1, len(offsets), recent.shape[2]
-    ring, cells, n_levels = recent.ravel(), reached.ravel(), _unsigned(reached.shape[2])
-    one = np.uint16(1)
-    for row in range(rows_back[-1], len(flat) // width):
-        start, stop = row * width, (row + 1) * width
-        while start < stop and not flat[_unsigned(start)]:
-            start += 1
-        if start == stop:
-            continue
-        while not flat[_unsigned(stop - 1)]:
-            stop -= 1
-        first, column = _unsigned(start), start - row * width
-        own = _unsigned((row & wrap) * n_directions * room + column)
-        n_padded = _unsigned(min(stop - start + (start - stop) % _LANES, len(flat) - start))
-        # The first direction runs along the row. Each of the others extends all its runs at once.
-        for direction in range(1, n_directions):
-            back, offset = rows_back[direction], offsets[direction]
-            before, new = _unsigned(start - offset), own + _unsigned(direction * room)
-            line = ((row - back) & wrap) * n_directions + direction
-            old = _unsigned(line * room + column + back * width - offset)
-            for x in range(n_padded):
-                goes_on = np.uint16(flat[first + x] == flat[before + x])
-                ring[new + x] = np.uint16(ring[old + x] * goes_on) + one
-        along = previous = np.uint16(0)
-        for x in range(_unsigned(stop - start)):
-            level = flat[first + x]
-            along, previous = np.uint16(along * np.uint16(level == previous) + one), level
-            if level:
-                cells[_unsigned(along) * _unsigned(n_directions) * n_levels + level] += 1
-                for direction in range(1, n_directions):
-                    length = _unsigned(ring[own + _unsigned(direction * room) + x])
-                    matrix_row = length * _unsigned(n_directions) + _unsigned(direction)
-                    cells[matrix_row * n_levels + level] += 1
+    recent: np.ndarray,
+    n_matrices: int,
+) -> Cells:
+    """Return the matrices of each part, whose voxels lie in unbroken `lines`.
 
-
-@kernel
-def _longest(reached: np.ndarray) -> int:
-    for length in range(2, len(reached)):
-        n_runs = 0
-        for count in reached[length].flat:
-            n_runs += count
-        if not n_runs:
-            break
-    return length - 1
-
-
-@kernel
-def _list_runs(
-    flat: np.ndarray, places: np.ndarray, starts: np.ndarray, offsets: Offsets
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """List the level and the length of the runs, for each region and direction."""
-    level_of = np.empty(len(places) * len(offsets) + 1, np.uint16)
-    length_of, reached = np.empty(len(level_of), np.uint16), np.zeros(len(flat), np.uint16)
-    run_starts = np.zeros((len(starts) - 1) * len(offsets) + 1, np.int64)
-    run = np.uint64(0)
-    for region in range(len(starts) - 1):
-        for direction in range(len(offsets)):
-            offset = _unsigned(offsets[direction])
-            for voxel in span(starts, region):
-                place = _unsigned(places[voxel])
-                level, before = flat[place], place - offset
-                length = np.uint16(reached[before] * np.uint16(flat[before] == level) + 1)
-                reached[place], level_of[run], length_of[run] = length, level, length
-                run += _unsigned(flat[place + offset] != level)
-            run_starts[region * len(offsets) + direction + 1] = run
-    return level_of, length_of, run_starts
+    Each voxel is counted in `reached` under the length that its run has so far, which needs no
+    unpredictable branch. Runs of exactly k are those that reach k and not k + 1. `recent` is a ring
+    of the lengths in the latest rows.
+    """
+    n_parts, n_directions, room = len(n_voxels), len(offsets), recent.shape[2]
+    n_cells = min(len(flat) * n_directions, n_parts * reached.size)
+    rows, columns, counts, cell_starts = empty_cells(n_cells, n_parts * n_matrices)
+    # Flat arrays and unsigned places: on short lines, slicing would cost more than the counting.
+    dense, ring, wrap, width = reached.ravel(), recent.ravel(), len(recent) - 1, room - LANES
+    cell, depth, side = np.uint64(0), np.uint64(n_directions), np.uint64(reached.shape[1])
+    line, one = 0, np.uint16(1)
+    for part in range(n_parts):
+        n_left = n_voxels[part]
+        while n_left:
+            start, n = lines[line, 0], lines[line, 1] - lines[line, 0]
+            line, n_left = line + 1, n_left - n
+            row, column = divmod(start, width)
+            first, own = np.uint64(start), np.uint64((row & wrap) * n_directions * room + column)
+            # The first direction runs along the line. Each other one extends all its runs at once.
+            for direction in range(1, n_directions):
+                back, offset = rows_back[direction], offsets[direction]
+                before, new = np.uint64(start - offset), own + np.uint64(direction * room)
+                slot = ((row - back) & wrap) * n_directions + direction
+                old = np.uint64(slot * room + column + back * width - offset)
+                for x in range(padded_length(n, len(flat) - start)):
+                    goes_on = np.uint16(flat[first + x] == flat[before + x])
+                    ring[new + x] = np.uint16(ring[old + x] * goes_on) + one
+            along = previous = np.uint16(0)
+            for x in range(np.uint64(n)):
+                level = flat[first + x]
+                along, previous = np.uint16(along * np.uint16(level == previous) + one), level
+                dense[(along * side + level) * depth] += 1
+                for lane in range(one, depth):
+                    so_far = ring[own + lane * np.uint64(room) + x]
+                    dense[(so_far * side + level) * depth + lane] += 1
+        for matrix in range(n_matrices):
+            for found in span(present_starts, part):
+                level, length = present[found], np.uint64(1)
+                count = take_directed(dense, side + level, matrix, n_matrices, n_directions)
+                while count:
+                    further = (length + one) * side + level
+                    longer = take_directed(dense, further, matrix, n_matrices, n_directions)
+                    rows[cell], columns[cell], counts[cell] = level, length, count - longer
+                    cell, count, length = cell + np.uint64(count != longer), longer, length + one
+            cell_starts[part * n_matrices + matrix + 1] = cell
+    return rows, columns, counts, cell_starts

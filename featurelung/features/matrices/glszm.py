@@ -6,11 +6,10 @@ import numpy as np
 
 from featurelung._estimator import parameters
 from featurelung._jit import kernel
-from featurelung.features.matrices.base import Batch, Block, TextureExtractor
+from featurelung.features.batch import Batch
+from featurelung.features.matrices.base import Levels, TextureExtractor
 from featurelung.features.matrices.formulas import size_feature_names
-from featurelung.features.matrices.zones import Zones, zones_in, zones_in_batch
-from featurelung.features.windows import Windows
-from featurelung.image.region import Region
+from featurelung.features.matrices.zones import zones_in
 
 
 @parameters
@@ -34,17 +33,11 @@ class GLSZMFeatures(TextureExtractor):
     def _features(self) -> list[str]:
         return size_feature_names("small", "large", "zone", "size")
 
-    def _describe(self, block: Block, region: Region) -> np.ndarray:
-        return _describe_sizes(zones_in(block, region), block.n_levels)
-
-    def _describe_batch(self, batch: Batch, windows: Windows) -> np.ndarray:
-        return _describe_sizes(zones_in_batch(batch, windows), batch.block.n_levels)
-
-
-def _describe_sizes(zones: Zones, n_levels: int) -> np.ndarray:
-    size_of = np.zeros(len(zones.level_of), np.uint32)
-    _add_sizes(zones.zone_of, size_of)
-    return zones.describe(size_of, n_levels)
+    def _describe(self, levels: Levels, batch: Batch) -> np.ndarray:
+        zones = zones_in(levels)
+        size_of = np.zeros(len(zones.level_of), np.uint32)
+        _add_sizes(zones.zone_of, size_of)
+        return zones.describe(size_of, levels)
 
 
 @kernel

@@ -6,18 +6,11 @@ import numpy as np
 
 from featurelung._estimator import integer, parameters
 from featurelung._jit import kernel
-from featurelung.features.matrices.base import (
-    STRETCH,
-    Batch,
-    Block,
-    Offsets,
-    TextureExtractor,
-    square,
-)
-from featurelung.features.matrices.cells import listed, tally
+from featurelung.features.batch import Batch
+from featurelung.features.matrices.base import Levels, Offsets, TextureExtractor
+from featurelung.features.matrices.cells import tally
 from featurelung.features.matrices.formulas import size_feature_names, size_features
-from featurelung.features.windows import Windows
-from featurelung.image.region import Region
+from featurelung.features.stack import STRETCH, span, stretch_extent
 
 _SIZES = np.arange(1, 28)
 
@@ -52,50 +45,36 @@ class NGLDMFeatures(TextureExtractor):
     def _features(self) -> list[str]:
         return [*size_feature_names("low", "high", "dependence", "count"), "dependence_energy"]
 
-    def _describe(self, block: Block, region: Region) -> np.ndarray:
-        counts = np.zeros((1, block.n_levels, 3**block.ndim), np.int64)
-        n_voxels = _count_dependences(block.flat, *block.squares, int(self.tolerance), counts)
-        return size_features(listed(counts), block.n_levels, _SIZES, np.array([n_voxels]))
-
-    def _describe_batch(self, batch: Batch, windows: Windows) -> np.ndarray:
-        (block, places, starts), flat = batch, batch.block.flat
-        first, stop = places[0], places[-1] + 1
-        n_alike = _count_alike(flat, first, stop, *block.squares, int(self.tolerance))
-        column_of = n_alike[places - first] - np.uint16(1)
-        cells = tally(flat[places], column_of, starts, block.n_levels, len(_SIZES))
-        return size_features(cells, block.n_levels, _SIZES, batch.n_voxels)
-
-
-@kernel
-def _count_dependences(
-    flat: np.ndarray, width: int, corners: Offsets, tolerance: int, counts: np.ndarray
-) -> int:
-    """Count voxels by level and by how many neighbours are alike, and return their number."""
-    end, n_voxels = len(flat) + corners[0], 0
-    for start in range(-corners[0], end, STRETCH):
-        here = flat[start : min(start + STRETCH, end)]
-        n_alike = _count_alike(flat, start, start + len(here), width, corners, tolerance)
-        for x in range(len(here)):
-            if here[x]:
-                counts[0, np.uint16(here[x] - 1), np.uint16(n_alike[x] - 1)] += 1
-                n_voxels += 1
-    return n_voxels
+    def _describe(self, levels: Levels, batch: Batch) -> np.ndarray:
+        stack, tolerance = levels.stack, int(self.tolerance)
+        n_alike = _count_alike(
+            levels.flat, stack.places, stack.stretches, levels.offsets, tolerance
+        )
+        cells = tally(levels.of_voxels, n_alike, levels.starts, levels.highest, len(_SIZES))
+        return size_features(cells, levels.highest, _SIZES, levels.n_voxels)
 
 
 @kernel
 def _count_alike(
-    flat: np.ndarray, start: int, stop: int, width: int, corners: Offsets, tolerance: int
+    flat: np.ndarray, places: np.ndarray, stretches: np.ndarray, offsets: Offsets, tolerance: int
 ) -> np.ndarray:
-    """For a stretch of voxels, count the neighbours that are alike, and the voxel itself."""
-    here, most = flat[start:stop], np.int16(tolerance)
-    n_alike = np.zeros(len(here), np.uint16)
-    for corner in corners:
-        above = flat[start + corner :]
-        middle, below = above[width:], above[2 * width :]
-        for x in range(len(here)):
-            count = n_alike[x]
-            for other in square(above, middle, below, x):
-                gap = np.int16(abs(np.int16(other - here[x])))
-                count = np.uint16(count + ((other != 0) & (gap <= most)))
-            n_alike[x] = count
+    """Count the neighbours of each voxel that are alike."""
+    n_alike, counts = np.empty(len(places), np.uint16), np.empty(STRETCH, np.uint16)
+    for stretch in range(len(stretches) - 1):
+        first, length = stretch_extent(places, stretches, stretch, len(flat) - offsets[-1])
+        for x in range(length):
+            level, count = np.int16(flat[first + x]), np.uint16(0)
+            # The outside is 0, and never alike.
+            low = np.int16(max(np.int16(level - tolerance), np.int16(1)))
+            width = np.uint16(level + tolerance - low)
+            # As one loop, these two would be too long to be unrolled and vectorised.
+            for direction in range(len(offsets)):
+                before = flat[first - np.uint64(offsets[direction]) + x]
+                count = np.uint16(count + (np.uint16(before - low) <= width))
+            for direction in range(len(offsets)):
+                after = flat[first + np.uint64(offsets[direction]) + x]
+                count = np.uint16(count + (np.uint16(after - low) <= width))
+            counts[x] = count
+        for voxel in span(stretches, stretch):
+            n_alike[voxel] = counts[places[voxel] - first]
     return n_alike

@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featurelung._jit import kernel
-from featurelung.features.matrices.base import STRETCH, Batch, Block, Offsets, steps
+from featurelung._jit import inlined, kernel
+from featurelung.features.matrices.base import Levels, Offsets, steps
 from featurelung.features.matrices.cells import tally
 from featurelung.features.matrices.formulas import size_features
-from featurelung.features.windows import Windows
-from featurelung.image.region import Region
+from featurelung.features.stack import STRETCH, span, stretch_extent
 
 
 class Zones(NamedTuple):
-    """The zones of one region or of a batch, numbered by their first voxels.
+    """The zones of a batch, numbered by their first voxels.
 
     Attributes
     ----------
@@ -25,48 +24,35 @@ class Zones(NamedTuple):
     level_of : array of uint16
         The level of each zone.
     starts : array of int64
-        Each region's first zone, and last the number of zones.
-    n_voxels : array of int64
-        Of each region.
+        Each part's first zone, and last the number of zones.
     """
 
     zone_of: np.ndarray
     level_of: np.ndarray
     starts: np.ndarray
-    n_voxels: np.ndarray
 
-    def describe(self, size_of: np.ndarray, n_levels: int) -> np.ndarray:
-        """Return the 16 features of each region, for some measure of each zone's size."""
+    def describe(self, size_of: np.ndarray, levels: Levels) -> np.ndarray:
+        """Return the 16 features of each part, for some measure of each zone's size."""
         column_of, sizes = _ranked(size_of)
-        cells = tally(self.level_of, column_of, self.starts, n_levels, len(sizes))
-        return size_features(cells, n_levels, sizes, self.n_voxels)[:, :16]
+        cells = tally(self.level_of, column_of, self.starts, levels.highest, len(sizes))
+        return size_features(cells, levels.highest, sizes, levels.n_voxels)[:, :16]
 
 
-def zones_in(block: Block, region: Region) -> Zones:
-    """Return the zones of one region."""
-
-    def find() -> Zones:
-        zone_of, level_of = _labelled(block)
-        return Zones(zone_of, level_of, np.array([0, len(level_of)]), np.array([len(zone_of)]))
-
-    return region.cached(("zones", block.bins, block.ndim, block.place), find)
-
-
-def zones_in_batch(batch: Batch, windows: Windows) -> Zones:
-    """Return the zones of many regions, which are labelled in one pass."""
+def zones_in(levels: Levels) -> Zones:
+    """Return the zones of all parts, which are labelled in one pass."""
 
     def find() -> Zones:
-        zone_of, level_of = _labelled(batch.block)
-        starts = np.append(zone_of, np.uint32(len(level_of)))[batch.starts].astype(np.int64)
-        return Zones(zone_of, level_of, starts, batch.n_voxels)
+        stack, offsets, ring_size = (
+            levels.stack,
+            levels.offsets,
+            2 ** levels.offsets[-1].bit_length(),
+        )
+        zone_of, level_of = _label(
+            levels.flat, stack.places, stack.stretches, offsets, ring_size, *_joins(levels.ndim)
+        )
+        return Zones(zone_of[:-1], level_of, zone_of[levels.starts].astype(np.int64))
 
-    # The number of regions tells whole windows from their slices.
-    return windows.cached(("zones", batch.block.bins, batch.block.ndim, len(batch.starts)), find)
-
-
-def _labelled(block: Block) -> tuple[np.ndarray, np.ndarray]:
-    offsets = block.offsets
-    return _label(block.flat, offsets, 2 ** offsets[-1].bit_length(), *_joins(block.ndim))
+    return levels.cached("zones", find)
 
 
 @kernel
@@ -109,38 +95,46 @@ def _joins(ndim: int) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel
 def _label(
-    flat: np.ndarray, offsets: Offsets, ring_size: int, first: np.ndarray, others: np.ndarray
+    flat: np.ndarray,
+    places: np.ndarray,
+    stretches: np.ndarray,
+    offsets: Offsets,
+    ring_size: int,
+    first: np.ndarray,
+    others: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Label by union-find, with the latest voxels' labels in a ring.
+    """Label by union-find, with the latest voxels' labels in a ring. The zones' number comes last.
 
     In noisy lung no branch on a level is predictable, so each voxel takes a new label for now, and
     keeps it only if no earlier neighbour has its level.
     """
-    n_inside = 0
-    for place in range(len(flat)):
-        n_inside += flat[place] != 0
-    zone_of, parent = np.empty(n_inside, np.uint32), np.empty(n_inside + 1, np.uint32)
+    n_inside = len(places)
+    zone_of, parent = np.empty(n_inside + 1, np.uint32), np.empty(n_inside + 1, np.uint32)
     level_of, recent = np.empty(n_inside + 1, np.uint16), np.empty(ring_size, np.uint32)
     back = np.zeros(len(offsets) + 1, np.int64)
     for direction in range(len(offsets)):
         back[direction] = offsets[direction]
     wrap = len(recent) - 1
-    n_labels = n_voxels = np.uint64(0)
+    n_labels = np.uint64(0)
     alikes = np.empty(STRETCH, np.uint16)
-    for start in range(offsets[-1], len(flat), STRETCH):
-        here = flat[start : start + STRETCH]
-        _mark_alike(flat, start, offsets, alikes[: len(here)])
-        for x in range(len(here)):
-            if not here[x]:
-                continue
-            place, level, alike = start + x, here[x], alikes[x]
+    for stretch in range(len(stretches) - 1):
+        start, length = stretch_extent(places, stretches, stretch, len(flat))
+        # A bit for each earlier neighbour of the same level.
+        for x in range(length):
+            level, bits = flat[start + x], np.uint16(0)
+            for direction in range(len(offsets)):
+                is_alike = flat[start - np.uint64(offsets[direction]) + x] == level
+                bits = np.uint16(bits | is_alike << direction)
+            alikes[x] = bits
+        for voxel in span(stretches, stretch):
+            place = np.int64(places[voxel])
+            level, alike = flat[places[voxel]], alikes[places[voxel] - start]
             slot = np.uint64(place & wrap)
             recent[slot] = parent[n_labels] = n_labels
             level_of[n_labels] = level
             n_labels += np.uint64(alike == 0)
             label = recent[np.uint64((place - back[first[alike]]) & wrap)]
-            recent[slot] = zone_of[n_voxels] = label
-            n_voxels += np.uint64(1)
+            recent[slot] = zone_of[voxel] = label
             rest = others[alike]
             while rest:
                 mine = _root(parent, label)
@@ -154,23 +148,13 @@ def _label(
         level_of[n_zones], parent[old] = level_of[old], n_zones
         parent[old] = parent[owner]
         n_zones += np.uint64(owner == old)
-    for voxel in range(len(zone_of)):
-        zone_of[voxel] = parent[zone_of[voxel]]
+    for each in range(n_inside):
+        zone_of[each] = parent[zone_of[each]]
+    zone_of[n_inside] = n_zones
     return zone_of, level_of[:n_zones]
 
 
-@kernel
-def _mark_alike(flat: np.ndarray, start: int, offsets: Offsets, alikes: np.ndarray) -> None:
-    """For the voxels from `start` on, set a bit for each earlier neighbour of the same level."""
-    for x in range(np.uint64(len(alikes))):
-        level, bits = flat[np.uint64(start) + x], np.uint16(0)
-        for direction in range(len(offsets)):
-            is_alike = flat[np.uint64(start - offsets[direction]) + x] == level
-            bits = np.uint16(bits | is_alike << direction)
-        alikes[x] = bits
-
-
-@kernel
+@inlined
 def _root(parent: np.ndarray, label: np.uint32) -> np.uint32:
     while parent[label] != label:
         parent[label] = parent[parent[label]]

@@ -8,8 +8,8 @@ import numpy as np
 
 from featurelung._estimator import SEQUENCE, integer, parameters, require
 from featurelung.features.base import Extractor
+from featurelung.features.batch import Regions
 from featurelung.image.bins import ValueRange
-from featurelung.image.region import Region
 from featurelung.networks import runtime
 
 _SHORT_NAMES = {
@@ -81,11 +81,12 @@ class DeepFeatures(Extractor):
     def _batch_size(self) -> int:
         return self.batch_size
 
-    def _measure_batch(self, regions: list[Region]) -> list[np.ndarray]:
+    def _measure_batch(self, regions: Regions) -> np.ndarray:
         pictures = np.stack(
             [region.picture(self.image_size, self.value_range) for region in regions]
         )
-        return list(runtime.run(self.weights_, pictures * np.float32(1 / 255)))
+        parts = np.split(pictures, range(self.batch_size, len(pictures), self.batch_size))
+        return np.vstack([runtime.run(self.weights_, part * np.float32(1 / 255)) for part in parts])
 
 
 def _backbones() -> Any:

@@ -7,11 +7,11 @@ a face a point lies on is exact.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from featurelung._jit import kernel
+from featurelung.features.stack import span
 
 _NONE = -(2**40)
 # Four points that any voxel's surface holds, and their faces, anticlockwise from outside.
@@ -19,86 +19,81 @@ _SEED = np.array([[-1, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]])
 _SEED_FACES = (0, 2, 1), (0, 1, 3), (1, 2, 3), (2, 0, 3)
 
 
-class Hull(NamedTuple):
-    """Its measures, in millimetres."""
-
-    volume: float
-    area: float
-    diameter: float
-
-
-def convex_hull(first: np.ndarray, last: np.ndarray, spacing: np.ndarray) -> Hull:
-    """Measure the hull, from the x of both ends of each row (z, y), -1 where it is empty."""
-    z, y = divmod(last.argmax(), last.shape[1])
-    candidates = _candidates(first, last)
-    # Scattered rather than in order, a new point hides only a few faces.
-    scattered = np.argsort(np.arange(len(candidates)) * 0.618034 % 1)
-    points = np.concatenate([_SEED + 2 * np.array([z, y, last[z, y]]), candidates[scattered]])
-    most = 2 * len(points)
+def convex_hulls(
+    runs: np.ndarray, starts: np.ndarray, shapes: np.ndarray, spacings: np.ndarray
+) -> np.ndarray:
+    """Return each hull's volume, area and diameter, from its mask's runs as (z, y, x, length)."""
+    points, point_starts = _candidates(runs, starts, shapes)
+    most = 2 * (point_starts[1:] - point_starts[:-1]).max()
     faces, planes = np.empty((most, 3), np.int64), np.empty((4, most))
-    n_faces = _wrap(points, faces, planes, np.empty(most, bool), np.empty((3 * most, 2), np.int64))
-    unit, normals = spacing / 2, planes[:3, :n_faces].T
-    cell = math.prod(unit)
-    return Hull(
-        planes[3, :n_faces].sum() * cell / 6,
-        np.sqrt(np.square(normals) @ np.square(cell / unit)).sum() / 2,
-        _diameter(points[np.bincount(faces[:n_faces].ravel()).nonzero()] * unit),
-    )
+    is_hidden, edges = np.empty(most, bool), np.empty((3 * most, 2), np.int64)
+    measures = np.zeros((len(spacings), 3))
+    for mask, unit in enumerate(spacings / 2):
+        own = points[point_starts[mask] : point_starts[mask + 1]]
+        n_faces = _wrap(own, faces, planes, is_hidden, edges)
+        _measure(own, faces[:n_faces], planes, unit, measures[mask])
+    return measures
 
 
-def _candidates(first: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """Return some of the surface's vertices that include all those of the hull.
+@kernel
+def _candidates(
+    runs: np.ndarray, starts: np.ndarray, shapes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """List for each mask the _SEED, and some vertices that include all those of the hull.
 
     A vertex of the hull is an outermost vertex along x, and a corner of the outlines through it
     along y and z. That leaves a few hundred of a tumour's tens of thousands.
     """
-    depth, height = (2 * length + 1 for length in last.shape)
-    # Towards higher x, and mirrored, towards lower.
-    reach = np.full((2, depth, height), _NONE)
-    _spread(last, last, reach[0])
-    _spread(-first, last, reach[1])
-    along_z = _corners(reach.transpose(0, 2, 1).copy()).transpose(0, 2, 1)
-    found = np.flatnonzero(_corners(reach) & along_z)
-    is_mirrored, z, y = np.unravel_index(found, reach.shape)
-    return np.array([z - 1, y - 1, (1 - 2 * is_mirrored) * reach.take(found)]).T
-
-
-@kernel
-def _spread(ends: np.ndarray, last: np.ndarray, reach: np.ndarray) -> None:
-    """Note how far along x the vertices around each row's end reach."""
-    for z in range(ends.shape[0]):
-        for y in range(ends.shape[1]):
-            if last[z, y] >= 0:
-                i, j, end = 2 * z + 1, 2 * y + 1, 2 * ends[z, y]
-                reach[i, j] = end + 1
-                for beside in ((i - 1, j), (i + 1, j), (i, j - 1), (i, j + 1)):
+    points = np.empty((10 * len(runs) + len(_SEED) * len(shapes) + 1, 3), np.int64)
+    point_starts, n_points = np.zeros(len(starts), np.int64), 0
+    for mask in range(len(shapes)):
+        for seed in range(len(_SEED)):
+            for axis in range(3):
+                points[n_points, axis] = _SEED[seed, axis] + 2 * runs[starts[mask], axis]
+            n_points += 1
+        depth, height = 2 * shapes[mask, 0] + 1, 2 * shapes[mask, 1] + 1
+        reach, stack = np.empty(depth * height, np.int64), np.empty(depth + height, np.int64)
+        is_corner = np.empty(len(reach), np.int64)
+        # Towards higher x, and mirrored, towards lower.
+        for sign in (1, -1):
+            for place in range(len(reach)):
+                reach[place], is_corner[place] = _NONE, 0
+            for run in span(starts, mask):
+                end = 2 * sign * (runs[run, 2] + (runs[run, 3] - 1) * (sign > 0))
+                place = (2 * runs[run, 0] + 1) * height + 2 * runs[run, 1] + 1
+                reach[place] = max(reach[place], end + 1)
+                for beside in (place - height, place + height, place - 1, place + 1):
                     reach[beside] = max(reach[beside], end)
-
-
-def _corners(heights: np.ndarray) -> np.ndarray:
-    """Return where each row's upper convex outline has a corner."""
-    is_corner = np.zeros(heights.shape, bool)
-    width = heights.shape[-1]
-    _mark_corners(heights.reshape(-1, width), is_corner.reshape(-1, width), np.empty(width, int))
-    return is_corner
+            for z in range(depth):
+                for corner in range(_list_corners(reach, z * height, 1, height, stack)):
+                    is_corner[z * height + stack[corner]] = 1
+            for y in range(height):
+                for corner in range(_list_corners(reach, y, height, depth, stack)):
+                    z = stack[corner]
+                    points[n_points, 0], points[n_points, 1] = z - 1, y - 1
+                    points[n_points, 2] = sign * reach[z * height + y]
+                    n_points += is_corner[z * height + y]
+        point_starts[mask + 1] = n_points
+    return points, point_starts
 
 
 @kernel
-def _mark_corners(heights: np.ndarray, is_corner: np.ndarray, stack: np.ndarray) -> None:
-    for row in range(len(heights)):
-        height, n = heights[row], 0
-        for k in range(len(height)):
-            if height[k] == _NONE:
-                continue
-            while n > 1:
-                i, j = stack[n - 2], stack[n - 1]
-                if (height[j] - height[i]) * (k - i) > (height[k] - height[i]) * (j - i):
-                    break
-                n -= 1
-            stack[n] = k
-            n += 1
-        for corner in range(n):
-            is_corner[row, stack[corner]] = True
+def _list_corners(reach: np.ndarray, first: int, step: int, length: int, stack: np.ndarray) -> int:
+    """List in `stack` the corners of a line's upper convex outline, and return their number."""
+    n = 0
+    for k in range(length):
+        here = reach[np.uint64(first + k * step)]
+        if here == _NONE:
+            continue
+        while n > 1:
+            i, j = stack[np.uint64(n - 2)], stack[np.uint64(n - 1)]
+            base, last = reach[np.uint64(first + i * step)], reach[np.uint64(first + j * step)]
+            if (last - base) * (k - i) > (here - base) * (j - i):
+                break
+            n -= 1
+        stack[np.uint64(n)] = k
+        n += 1
+    return n
 
 
 @kernel
@@ -117,7 +112,13 @@ def _wrap(
     for a, b, c in _SEED_FACES:
         _set_face(points, a, b, c, faces, planes, n_faces)
         n_faces += 1
-    for new in range(len(_SEED), len(points)):
+    # Scattered rather than in order, a new point hides only a few faces.
+    n_new = len(points) - len(_SEED)
+    stride = int(0.618034 * n_new)
+    while math.gcd(stride, n_new) > 1:
+        stride += 1
+    for turn in range(n_new):
+        new = len(_SEED) + turn * stride % n_new
         z, y, x = float(points[new, 0]), float(points[new, 1]), float(points[new, 2])
         for face in range(n_faces):
             height = planes[0, face] * z + planes[1, face] * y + planes[2, face] * x
@@ -157,14 +158,30 @@ def _set_face(
 
 
 @kernel
-def _diameter(points: np.ndarray) -> float:
-    longest = 0.0
-    for i in range(len(points)):
-        for j in range(i):
-            squared = 0.0
-            for axis in range(3):
-                gap = points[i, axis] - points[j, axis]
-                squared += gap * gap
-            if squared > longest:
-                longest = squared
-    return math.sqrt(longest)
+def _measure(
+    points: np.ndarray, faces: np.ndarray, planes: np.ndarray, unit: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill in the volume, the area and the diameter."""
+    cell = unit[0] * unit[1] * unit[2]
+    volume = area = longest = 0.0
+    is_used, vertices = np.zeros(len(points), np.uint16), np.empty((len(points), 3))
+    for face in range(len(faces)):
+        squared = 0.0
+        for axis in range(3):
+            squared += (planes[axis, face] * cell / unit[axis]) ** 2
+            is_used[faces[face, axis]] = 1
+        volume, area = volume + planes[3, face], area + math.sqrt(squared)
+    n_vertices = 0
+    for point in range(len(points)):
+        if is_used[point]:
+            z, y, x = (
+                points[point, 0] * unit[0],
+                points[point, 1] * unit[1],
+                points[point, 2] * unit[2],
+            )
+            for other in range(n_vertices):
+                dz, dy, dx = vertices[other, 0] - z, vertices[other, 1] - y, vertices[other, 2] - x
+                longest = max(longest, dz * dz + dy * dy + dx * dx)
+            vertices[n_vertices, 0], vertices[n_vertices, 1], vertices[n_vertices, 2] = z, y, x
+            n_vertices += 1
+    out[0], out[1], out[2] = volume * cell / 6, area / 2, math.sqrt(longest)

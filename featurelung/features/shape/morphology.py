@@ -12,10 +12,10 @@ from scipy.special import elliprg
 from featurelung._estimator import SEQUENCE, one_of, parameters
 from featurelung._jit import kernel
 from featurelung.features.base import Extractor
-from featurelung.features.matrices.formulas import ratio
-from featurelung.features.shape.hull import convex_hull
-from featurelung.features.shape.mesh import volume_and_area
-from featurelung.image.arrays import box_within
+from featurelung.features.batch import Regions
+from featurelung.features.shape.hull import convex_hulls
+from featurelung.features.shape.mesh import volumes_and_areas
+from featurelung.features.stack import span
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.region import Region
 
@@ -106,74 +106,106 @@ class MorphologyFeatures(Extractor):
             )
         image.required_spacing()
 
-    def _measure(self, region: Region) -> list[float]:
-        names, spacing = self._names(), np.array(region.image.required_spacing())
-        volume, area = volume_and_area(region.mask, spacing)
-        found = dict(
-            zip(_SURFACE, _surface(volume, area, region.area * spacing.prod()), strict=True)
-        )
+    def _measure_batch(self, regions: Regions) -> np.ndarray:
+        names, stack = self._names(), regions.stack()
+        spacings = np.array([region.image.required_spacing() for region in regions], float)
+        volume, area = volumes_and_areas(stack, spacings)
+        voxel_volume = np.diff(stack.starts) * spacings.prod(axis=1)
+        found = dict(zip(_SURFACE, _surface(volume, area, voxel_volume), strict=True))
         if not found.keys() >= set(names):
-            centre, extent = _extent(region.mask, spacing, volume, area)
+            centres, extent = _extent(regions, spacings, volume, area)
             found.update(zip(_EXTENT, extent, strict=True))
         if not found.keys() >= set(names):
-            kept = region if region.name == self.region else Region(region.image, self.region)
-            if not kept.area:
-                return [found.get(name, self._empty_value()) for name in names]
-            centre -= [span.start for span in box_within(kept.box, region.box)]
-            found.update(zip(_WEIGHTED, _weighted(kept, spacing, centre, volume), strict=True))
-        if not found.keys() >= set(names):
-            found.update(zip(_AUTOCORRELATION, _autocorrelation(kept, spacing), strict=True))
-        return [found[name] for name in names]
+            of_values = self._of_values(regions, spacings, centres, volume)
+            found.update(zip(_WEIGHTED + _AUTOCORRELATION, of_values.T, strict=True))
+        return np.array([found[name] for name in names]).T
+
+    def _of_values(
+        self, wholes: Regions, spacings: np.ndarray, centres: np.ndarray, volume: np.ndarray
+    ) -> np.ndarray:
+        """Return _WEIGHTED and _AUTOCORRELATION, from the voxels that `ResegmentMask` kept."""
+        kept = [r if r.name == self.region else Region(r.image, self.region) for r in wholes]
+        rows = np.full((len(kept), 4), self._empty_value())
+        filled = [index for index, region in enumerate(kept) if region.mask.size]
+        if not filled:
+            return rows
+        regions = wholes if kept == list(wholes) else Regions([kept[index] for index in filled])
+        rows[filled, :2] = _weighted(regions, spacings[filled], centres[filled], volume[filled])
+        if set(_AUTOCORRELATION) & set(self._names()):
+            rows[filled, 2:] = [_autocorrelation(kept[index], spacings[index]) for index in filled]
+        return rows
 
 
-def _surface(volume: float, area: float, voxel_volume: float) -> tuple[float, ...]:
-    sphericity = (36 * math.pi * volume**2) ** (1 / 3) / area
-    return (
+def _surface(volume: np.ndarray, area: np.ndarray, voxel_volume: np.ndarray) -> list[np.ndarray]:
+    sphericity = np.cbrt(36 * math.pi * volume * volume) / area
+    return [
         volume,
         voxel_volume,
         area,
         area / volume,
-        volume / math.sqrt(math.pi * area**3),
-        sphericity**3,
+        volume / (area * np.sqrt(math.pi * area)),
+        sphericity * sphericity * sphericity,
         1 / sphericity,
         sphericity,
         1 / sphericity - 1,
-    )
+    ]
 
 
 def _extent(
-    mask: np.ndarray, spacing: np.ndarray, volume: float, area: float
-) -> tuple[np.ndarray, tuple[float, ...]]:
-    """Return the centre in voxels, and the values of _EXTENT."""
-    ends, moments = np.full((2, *mask.shape[:2]), -1), np.zeros((4, 4))
-    _scan_rows(mask, ends, moments)
-    count, centre = moments[0, 0], moments[0, 1:] / moments[0, 0]
-    covariance = (moments[1:, 1:] - count * np.outer(centre, centre)) / max(count - 1, 1)
-    variances = np.linalg.eigvalsh(covariance * np.outer(spacing, spacing))[::-1]
+    regions: Regions, spacings: np.ndarray, volume: np.ndarray, area: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the centres in the images' voxels, and the values of _EXTENT."""
+    runs, starts = _runs(regions), regions.stack().run_starts
+    moments = _sum_moments(runs, starts)
+    count, centres = moments[:, :1, :1], moments[:, :1, 1:] / moments[:, :1, :1]
+    covariance = (moments[:, 1:, 1:] - count * (centres * centres.mT)) / np.maximum(count - 1, 1)
+    variances = np.linalg.eigvalsh(covariance * (spacings[:, None] * spacings[..., None])).T[::-1]
     # What rounding leaves of a flat region's thickness must not become a denominator.
-    a, b, c = (2 * math.sqrt(v) if v > 1e-9 * variances[0] else 0.0 for v in variances)
-    hull = convex_hull(ends[0], ends[1], spacing)
-    depth, height, width = mask.shape * spacing
-    return centre, (
-        hull.diameter,
+    a, b, c = 2 * np.sqrt(np.where(variances > 1e-9 * variances[0], variances, 0))
+    shapes = np.array([region.mask.shape for region in regions])
+    hull_volume, hull_area, diameter = convex_hulls(runs, starts, shapes, spacings).T
+    depth, height, width = (shapes * spacings).T
+    # The sum of IBSI's series, which is near the ellipsoid's area but not equal to it.
+    ellipsoid_area = 4 * math.pi * b * elliprg(a * a, b * b, c * c)
+    return centres[:, 0] + _corners(regions), [
+        diameter,
         *(2 * a, 2 * b, 2 * c),
-        *((b / a, c / a) if a else (1.0, 1.0)),
+        *(_ratio(b, a, otherwise=1), _ratio(c, a, otherwise=1)),
         volume / (depth * height * width),
         area / (2 * (depth * height + depth * width + height * width)),
-        ratio(volume, 4 / 3 * math.pi * a * b * c),
-        # The sum of IBSI's series, which is near the ellipsoid's area but not equal to it.
-        ratio(area, 4 * math.pi * b * elliprg(a * a, b * b, c * c)),
-        volume / hull.volume,
-        area / hull.area,
-    )
+        _ratio(volume, 4 / 3 * math.pi * a * b * c),
+        _ratio(area, ellipsoid_area),
+        volume / hull_volume,
+        area / hull_area,
+    ]
 
 
 def _weighted(
-    region: Region, spacing: np.ndarray, centre: np.ndarray, volume: float
-) -> tuple[float, float]:
-    total, *sums = _sum_weighted(region.mask, region.voxels)
-    shift = math.hypot(*(np.divide(sums, total) - centre) * spacing) if total else 0.0
-    return shift, volume * total / region.area
+    regions: Regions, spacings: np.ndarray, centres: np.ndarray, volume: np.ndarray
+) -> np.ndarray:
+    stack = regions.stack()
+    sums = _sum_weighted(_runs(regions), stack.run_starts, regions.values())
+    total = sums[:, :1]
+    moves = (_ratio(sums[:, 1:], total) - (centres - _corners(regions))) * spacings * (total != 0)
+    shift = np.sqrt(np.square(moves).sum(axis=1))
+    return np.array([shift, volume * total[:, 0] / np.diff(stack.starts)]).T
+
+
+def _ratio(numerator: np.ndarray, denominator: np.ndarray, otherwise: float = 0) -> np.ndarray:
+    quotient = np.full(numerator.shape, otherwise, float)
+    return np.divide(numerator, denominator, out=quotient, where=denominator != 0)
+
+
+def _corners(regions: Regions) -> np.ndarray:
+    return np.array([[side.start for side in region.box] for region in regions])
+
+
+def _runs(regions: Regions) -> np.ndarray:
+    """Return the z, y and x at which each run starts in its region's box, and its length."""
+    stack = regions.stack()
+    return regions.cached(
+        "runs", lambda: _locate(stack.runs, stack.run_starts, stack.bounds, *stack.mask.shape[1:])
+    )
 
 
 def _autocorrelation(region: Region, spacing: np.ndarray) -> tuple[float, float]:
@@ -210,42 +242,53 @@ def _autocorrelation(region: Region, spacing: np.ndarray) -> tuple[float, float]
 
 
 @kernel
-def _scan_rows(mask: np.ndarray, ends: np.ndarray, moments: np.ndarray) -> None:
-    """Find the first and last x of each row, and sum the products of (1, z, y, x) with itself."""
-    for z in range(mask.shape[0]):
-        for y in range(mask.shape[1]):
-            row = mask[z, y]
-            count = sum_x = sum_xx = last = 0
-            first = len(row)
-            for x in range(len(row)):
-                inside = int(row[x])
-                count += inside
-                sum_x += inside * x
-                sum_xx += inside * x * x
-                first, last = min(first, x if inside else len(row)), max(last, inside * x)
-            if count:
-                ends[0, z, y], ends[1, z, y] = first, last
-                place = 1, z, y
-                for i in range(3):
-                    for j in range(3):
-                        moments[i, j] += place[i] * place[j] * count
-                    moments[i, 3] += place[i] * sum_x
-                    moments[3, i] += place[i] * sum_x
-                moments[3, 3] += sum_xx
+def _locate(
+    runs: np.ndarray, starts: np.ndarray, bounds: np.ndarray, height: int, width: int
+) -> np.ndarray:
+    located = np.empty((len(runs), 4), np.int64)
+    for region in range(len(starts) - 1):
+        for run in span(starts, region):
+            row, x = divmod(runs[run, 0], width)
+            z, y = divmod(row, height)
+            located[run, 0], located[run, 1] = z - bounds[region] - 1, y - 1
+            located[run, 2], located[run, 3] = x - 1, runs[run, 1] - runs[run, 0]
+    return located
 
 
 @kernel
-def _sum_weighted(mask: np.ndarray, voxels: np.ndarray) -> tuple[float, float, float, float]:
-    """Return the sum of the values, and of the values times z, y and x."""
-    total = by_z = by_y = by_x = 0.0
-    voxel = np.uint64(0)
-    for z in range(mask.shape[0]):
-        for y in range(mask.shape[1]):
-            in_row = 0.0
-            for x in range(mask.shape[2]):
-                if mask[z, y, x]:
-                    in_row += voxels[voxel]
-                    by_x += voxels[voxel] * x
-                    voxel += np.uint64(1)
-            total, by_z, by_y = total + in_row, by_z + in_row * z, by_y + in_row * y
-    return total, by_z, by_y, by_x
+def _sum_moments(runs: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Sum the products of each voxel's (1, z, y, x) with itself."""
+    moments = np.zeros((len(starts) - 1, 4, 4))
+    for region in range(len(moments)):
+        for run in span(starts, region):
+            n = np.float64(runs[run, 3])
+            middle = (
+                1.0,
+                np.float64(runs[run, 0]),
+                np.float64(runs[run, 1]),
+                runs[run, 2] + (n - 1) / 2,
+            )
+            for i in range(4):
+                for j in range(4):
+                    moments[region, i, j] += n * middle[i] * middle[j]
+            moments[region, 3, 3] += n * (n * n - 1) / 12
+    return moments
+
+
+@kernel
+def _sum_weighted(runs: np.ndarray, starts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Sum the values, and the values times z, y and x."""
+    sums, voxel = np.zeros((len(starts) - 1, 4)), np.uint64(0)
+    for region in range(len(sums)):
+        for run in span(starts, region):
+            # The running totals add up to each value times its distance from the run's end.
+            total = from_end = 0.0
+            for _ in range(runs[run, 3]):
+                total += values[voxel]
+                from_end += total
+                voxel += np.uint64(1)
+            sums[region, 0] += total
+            sums[region, 1] += total * runs[run, 0]
+            sums[region, 2] += total * runs[run, 1]
+            sums[region, 3] += total * (runs[run, 2] + runs[run, 3]) - from_end
+    return sums

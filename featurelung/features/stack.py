@@ -1,0 +1,130 @@
+"""Many masks in one array, so that a kernel visits them all in one call.
+
+Here and in the kernels that use it, lists of different lengths lie end to end in one flat array,
+and list k runs from `starts[k]` to `starts[k + 1]`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from featurelung._jit import inlined, kernel
+from featurelung.image.loaded import once
+
+# How many places the vectorised kernels take at once, so that their sums stay in the CPU's cache.
+STRETCH = 2048
+# They work through a gap up to this wide, which is quicker than to start again behind it.
+_GAP = 48
+# A stretch is padded to a multiple of this, so that no places are left over for a scalar loop.
+LANES = 16
+
+
+class Stack:
+    """Masks that follow each other along the first axis.
+
+    Each axis of each mask starts with a rim of zeros, and more zeros come last. In the flat array,
+    that keeps the masks apart for any step that is no longer than the rim.
+
+    Attributes
+    ----------
+    mask : boolean array
+    bounds : array of int64
+        Where each mask's rim starts on the first axis, and where the last mask ends.
+    runs : array of int64
+        The start and the stop of each unbroken run of voxels in the flat array.
+    places : array of uint32
+        Where each voxel lies in the flat array, in ascending order.
+    stretches : array of int64
+        The starts of lists of voxels that lie close together, within STRETCH places.
+    """
+
+    def __init__(self, mask: np.ndarray, bounds: np.ndarray) -> None:
+        self.mask, self.bounds = mask, bounds
+        flat = mask.ravel()
+        self.runs = (np.flatnonzero(flat[1:] != flat[:-1]) + 1).reshape(-1, 2)
+        self.places = np.empty(np.count_nonzero(flat), np.uint32)
+        stretches = np.empty(len(self.runs) + len(flat) // STRETCH + 2, np.int64)
+        self.stretches = stretches[: _list_places(self.runs, self.places, stretches)]
+
+    @classmethod
+    def of_masks(cls, masks: Sequence[np.ndarray], rim: int) -> Stack:
+        """Stack masks of any shapes."""
+        shapes = np.array([mask.shape for mask in masks]) + rim
+        bounds = starts_of(shapes[:, 0])
+        stacked = np.zeros((bounds[-1] + 2, *shapes[:, 1:].max(axis=0)), bool)
+        inner = stacked[(slice(rim, None),) * stacked.ndim]
+        for bound, mask in zip(bounds.tolist(), masks, strict=False):
+            inner[bound:][tuple(map(slice, mask.shape))] = mask
+        return cls(stacked, bounds)
+
+    @once
+    def starts(self) -> np.ndarray:
+        """Where each mask starts among the voxels."""
+        return self.voxels_before(self.bounds)
+
+    @once
+    def run_starts(self) -> np.ndarray:
+        """Where each mask starts among the runs."""
+        return self.runs[:, 0].searchsorted(self.bounds * self.mask[0].size)
+
+    @once
+    def longest_side(self) -> int:
+        """The most that any mask spans along any axis, with its rim."""
+        return int(max((self.bounds[1:] - self.bounds[:-1]).max(), *self.mask.shape[1:]))
+
+    def voxels_before(self, indices: np.ndarray) -> np.ndarray:
+        """Count the voxels that lie before some indices of the first axis."""
+        size = math.prod(self.mask.shape[1:])
+        return self.places.searchsorted((indices * size).astype(np.uint32))
+
+
+def starts_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Return the starts of lists that have these lengths."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, out=starts[1:])
+    return starts
+
+
+@inlined
+def span(starts: np.ndarray, index: int) -> range:
+    """Return the places of one list. Being unsigned, they need no check for negative indices."""
+    return range(np.uint64(starts[index]), np.uint64(starts[index + 1]))
+
+
+@inlined
+def stretch_extent(
+    places: np.ndarray, stretches: np.ndarray, index: int, limit: int
+) -> tuple[np.uint64, np.uint64]:
+    """Return a stretch's first place and its padded length, which ends before `limit`."""
+    first = np.int64(places[stretches[index]])
+    length = np.int64(places[stretches[index + 1] - 1]) + 1 - first
+    return np.uint64(first), padded_length(length, limit - first)
+
+
+@inlined
+def padded_length(length: int, most: int) -> np.uint64:
+    """Round up to whole vectors, as far as there is room."""
+    return np.uint64(min(length + -length % LANES, most))
+
+
+@kernel
+def _list_places(runs: np.ndarray, places: np.ndarray, stretches: np.ndarray) -> int:
+    """Fill in both lists, and return the length of the second."""
+    voxel = n_stretches = 0
+    first = end = -2 * STRETCH
+    for run in range(len(runs)):
+        start, stop = runs[run, 0], runs[run, 1]
+        if start - end > _GAP:
+            first = -2 * STRETCH
+        while stop - first > STRETCH:
+            first = max(first + STRETCH, start)
+            stretches[n_stretches] = voxel + first - start
+            n_stretches += 1
+        for x in range(np.uint64(stop - start)):
+            places[np.uint64(voxel) + x] = np.uint64(start) + x
+        voxel, end = voxel + stop - start, stop
+    stretches[n_stretches] = voxel
+    return n_stretches + 1
