@@ -28,6 +28,7 @@ Entry = dict[str, bytes]
 # Apart, so that wide rows cannot push out the masks, which cost far more to make.
 BUDGETS = {"masks": 2**28, "rows": 2**29}
 _ENTRY_OVERHEAD = 200
+_BYTES_AT_ONCE = 2**15
 # In a file, each value follows its name, and the name the lengths of both.
 _LENGTHS = struct.Struct("<HQ")
 _Volume = TypeVar("_Volume")
@@ -290,7 +291,11 @@ def unpack_masks(packed: bytes) -> dict[str, np.ndarray]:
     description, _, bits = packed.partition(b"\n")
     regions, shape = json.loads(description)
     rows = np.frombuffer(zlib.decompress(bits), np.uint8).reshape(len(regions), -1)
-    return {
-        region: np.unpackbits(row, count=math.prod(shape)).view(bool).reshape(shape)
-        for region, row in zip(regions, rows, strict=True)
-    }
+    masks = {region: np.zeros(math.prod(shape), bool) for region in regions}
+    for mask, row in zip(masks.values(), rows, strict=True):
+        # Zeros that are never written to take no memory.
+        for start in range(0, len(row), _BYTES_AT_ONCE):
+            if (part := row[start : start + _BYTES_AT_ONCE]).any():
+                target = mask[8 * start : 8 * (start + len(part))]
+                target[:] = np.unpackbits(part, count=len(target)).view(bool)
+    return {region: mask.reshape(shape) for region, mask in masks.items()}

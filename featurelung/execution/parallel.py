@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
 from itertools import islice
 from typing import Any, Protocol, TypeVar
@@ -23,6 +23,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from featurelung.execution.call import is_collecting_failures, raise_first
 from featurelung.execution.shutdown import delaying_exit
 from featurelung.io.errors import ImageError
+from featurelung.io.reuse import reusing_reads
 
 _Result = TypeVar("_Result")
 _Loaded = TypeVar("_Loaded", covariant=True)
@@ -136,7 +137,7 @@ def _run(
     else:
         # Each task sent to another process carries the segmenters' weights.
         size = math.ceil(len(order) / (2 * n_workers))
-    chunks = [order[start : start + size] for start in range(0, len(order), max(size, 1))]
+    chunks = _chunks(order, size, images)
     share = _share.get()
     if share is None and (n_jobs is not None or n_workers > 1):
         # With fewer images than workers, a scan's slices get the idle cores.
@@ -172,14 +173,18 @@ def map_slices(
         with delaying_exit():
             return function(index)
 
+    def work_in_thread(index: int) -> _Result:
+        _share.set(cores_each)
+        return work(index)
+
     n_threads = min(threads_allowed(), count)
     if n_threads <= 1:
         yield from map(work, range(count))
         return
-    pool = ThreadPoolExecutor(n_threads, initializer=_share.set, initargs=(cores_each,))
+    pool = ThreadPoolExecutor(n_threads)
     try:
         # Only a few ahead, so that results do not pile up and Ctrl-C is heard.
-        started = (pool.submit(work, index) for index in range(count))
+        started = (pool.submit(copy_context().run, work_in_thread, index) for index in range(count))
         ahead = deque(islice(started, 2 * n_threads))
         while ahead:
             result = ahead.popleft().result()
@@ -198,6 +203,21 @@ def _reading_order(images: Sequence[Loadable[_Loaded]], shuffle: bool) -> list[i
     if shuffle:
         random.Random().shuffle(groups)
     return [position for group in groups for position in group]
+
+
+def _chunks(order: list[int], size: int, images: Sequence[Loadable[_Loaded]]) -> list[list[int]]:
+    """Divide the work. A chunk may grow so that the records of one scan share its reading."""
+    chunks: list[list[int]] = []
+    previous = None
+    for position in order:
+        source = images[position].source
+        whole = None if source.is_slice else source.path
+        is_same_scan = whole is not None and whole == previous
+        if not chunks or len(chunks[-1]) >= size + _CHUNK * is_same_scan:
+            chunks.append([])
+        chunks[-1].append(position)
+        previous = whole
+    return chunks
 
 
 class _OpenCVThreads:
@@ -238,7 +258,7 @@ def _run_chunk(
         # Threads share OpenCV's pool; processes do not.
         is_worker = os.getpid() != caller or "OMP_NUM_THREADS" in os.environ
         results: list[_Result] = []
-        with _opencv_threads.limited() if is_worker else nullcontext():
+        with _opencv_threads.limited() if is_worker else nullcontext(), reusing_reads():
             for batch in _batches(images, least, most):
                 with delaying_exit():
                     results += function(batch)
@@ -284,6 +304,7 @@ def _run_batch(
             if not keeps_going:
                 raise result
             # A traceback, or that of a cause, would keep the pixels alive.
+            result.__traceback__ = result.__cause__ = result.__context__ = None
             results[position] = ImageError(result.image, result.cause, result.step)
     return results
 

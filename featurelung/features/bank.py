@@ -5,13 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from featurelung.features.base import Extractor
-from featurelung.image.arrays import box_within, grow_box
-from featurelung.image.loaded import LoadedImage
 from featurelung.image.steps import ImageStep
-from featurelung.io.grid import Box
 
 
 def on_maps(
@@ -35,30 +30,3 @@ def on_maps(
         for name, extractor in extractors
         if (twin := extractor._for_response(prefix)) is not None
     ]
-
-
-class SharedCrop(ImageStep):
-    """Computes a scan's box once, with the widest margin that the maps after it will read."""
-
-    def __init__(self, maps: Sequence[Any]) -> None:
-        self.maps = maps
-
-    def _check_parameters(self) -> None:
-        pass
-
-    def _cache_key(self) -> Any:
-        return {}
-
-    def _crop(self, image: LoadedImage, box: Box) -> np.ndarray:
-        if image.ndim == 2:
-            return image.crop(box)
-        kept: dict[str, Any] = image.cached(self, dict)
-        if not kept or not all(
-            held.start <= span.start and span.stop <= held.stop
-            for held, span in zip(kept["box"], box, strict=True)
-        ):
-            kept.clear()
-            margins = np.max([step._margins_in(image) for step in self.maps], axis=0).tolist()
-            wide = grow_box(box, margins, image.shape)
-            kept.update(box=wide, pixels=image.crop(wide))
-        return kept["pixels"][box_within(box, kept["box"])]

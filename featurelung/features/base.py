@@ -158,6 +158,10 @@ class Extractor(TransformerMixin, ImageEstimator):
         """Return how many 2D images it is to get at once, even if they are large."""
         return 1
 
+    def _reach_mm(self) -> float:
+        """Return how far beyond a 3D region it reads, so that this is resampled along with it."""
+        return 0
+
     def _check_image(self, image: LoadedImage) -> None:
         """Refuse an image that cannot be measured, even where its mask is empty."""
         check_ndim(image, self.ndim_)

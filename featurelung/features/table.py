@@ -25,6 +25,7 @@ from featurelung.execution.call import shared_store
 from featurelung.execution.parallel import has_spare_cores, map_batches, map_slices, threads_allowed
 from featurelung.features.absent import fill_absent
 from featurelung.features.batch import Regions, in_batches
+from featurelung.features.shared_crop import SharedCrop
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.record import LungImage, as_images
 from featurelung.image.region import Region
@@ -34,6 +35,8 @@ from featurelung.io.errors import ImageError, blaming, listing
 # Below this many voxels, threads would only wait for each other to leave Python.
 _LARGE_SCAN = 2**21
 
+# Frozen steps that only some of the extractors follow: a response map, or those of a pipeline.
+Branch = tuple[ImageStep, ...]
 _Value = TypeVar("_Value")
 # Some of a batch's images, or a thing for each of them, by their positions.
 _Some = Mapping[int, _Value]
@@ -44,20 +47,20 @@ def extract(
     X: Any,
     n_jobs: int | None,
     verbose: bool,
-    maps: Sequence[ImageStep | None] | None = None,
+    branches: Sequence[Branch] | None = None,
     learn: Collection[str] = (),
 ) -> list[np.ndarray]:
     """Return each extractor's rows, reading and segmenting each image once.
 
-    `maps` holds, for each extractor, a last step of its own or `None`. For the regions in `learn`,
-    the extractors also learn what to give a scan that lacks them.
+    `branches` holds each extractor's own last steps. For the regions in `learn`, the extractors
+    also learn what to give a scan that lacks them.
     """
     images, blocks = as_images(X), list[_Columns]()
-    for extractor, response in zip(extractors, maps or [None] * len(extractors), strict=True):
-        blocks.append(_Columns(extractor, response, blocks[-1].place.stop if blocks else 0))
+    for extractor, branch in zip(extractors, branches or [()] * len(extractors), strict=True):
+        blocks.append(_Columns(extractor, branch, blocks[-1].place.stop if blocks else 0))
     table = np.empty((len(images), blocks[-1].place.stop))
     for position, row in map_batches(
-        partial(_rows, blocks),
+        partial(_rows, blocks, _shared_crop(blocks)),
         images,
         least=max(e._batch_size() if e.ndim_ == 2 else 1 for e in extractors),
         n_jobs=n_jobs,
@@ -82,10 +85,10 @@ class _Columns:
         Where they are cached. For False, that is among the results which one call shares.
     """
 
-    def __init__(self, extractor: Any, response: ImageStep | None, start: int) -> None:
+    def __init__(self, extractor: Any, branch: Branch, start: int) -> None:
         if not hasattr(extractor, "units_"):
             check_is_fitted(extractor, "units_")
-        self.extractor, self.response = extractor, response
+        self.extractor, self.branch = extractor, branch
         self.step = type(extractor).__name__
         self.width = len(extractor.get_feature_names_out())
         self.place = slice(start, start + self.width)
@@ -94,10 +97,10 @@ class _Columns:
             # Under two spellings of one folder, a pass would wait for its own lock.
             self.memory = os.path.realpath(os.path.expanduser(self.memory))
         if self.memory or self.shared:
-            hashes = [fingerprint(extractor), response._fingerprint if response else ""]
+            hashes = [fingerprint(extractor), *(step._fingerprint for step in branch)]
             if None in hashes and self.shared:
                 self.memory = False
-                hashes = [state_hash(extractor), state_hash(response) if response else ""]
+                hashes = [state_hash(extractor), *(s._fingerprint or state_hash(s) for s in branch)]
             self.name = None if None in hashes else hash_text(*hashes)
 
     def store(self) -> Store:
@@ -206,7 +209,7 @@ class _Work:
 
 
 class _View:
-    """A batch of images, or one response map of them, with the regions that extractors share."""
+    """A batch of images, after the steps of one branch, with the regions that extractors share."""
 
     def __init__(self, images: list[LoadedImage]) -> None:
         self.images = images
@@ -230,14 +233,37 @@ class _View:
         return self._batches.get(regions) or self._batches.setdefault(regions, in_batches(regions))
 
 
-def _rows(blocks: list[_Columns], images: list[LoadedImage]) -> list[np.ndarray | ImageError]:
+def _shared_crop(blocks: list[_Columns]) -> SharedCrop | None:
+    """Return the step that keeps a scan's voxels, if they would be computed several times."""
+    readers = [
+        block
+        for block in blocks
+        if block.extractor.ndim_ == 3 and not block.extractor._is_size and _is_local(block.branch)
+    ]
+    regions = {block.extractor.region for block in readers}
+    maps = {step for block in readers for step in block.branch}
+    reach_mm = max((block.extractor._reach_mm() for block in readers), default=0)
+    return SharedCrop(regions, maps, reach_mm) if len(regions) > 1 or maps or reach_mm else None
+
+
+def _is_local(branch: Branch) -> bool:
+    """Tell whether a branch reads no more than a known margin around a region."""
+    return not branch or (len(branch) == 1 and hasattr(branch[0], "_margins_in"))
+
+
+def _rows(
+    blocks: list[_Columns], crop: SharedCrop | None, images: list[LoadedImage]
+) -> list[np.ndarray | ImageError]:
     work = _Work(images, blocks[-1].place.stop)
+    kept = [crop._apply(image) for image in images] if crop else images
     with ExitStack() as claims:
         work.claim(blocks, claims)
-        # One map at a time, so that a bank takes no more memory than one of its maps.
-        for response, group in groupby(blocks, lambda block: block.response):
-            view = _View([response._apply(image) for image in images] if response else images)
-            _fill_all(work, list(group), view)
+        # One branch at a time, so that a bank takes no more memory than one of its maps.
+        for branch, group in groupby(blocks, lambda block: block.branch):
+            branched = kept if _is_local(branch) else images
+            for step in branch:
+                branched = [step._apply(image) for image in branched]
+            _fill_all(work, list(group), _View(branched))
     return [work.errors.get(position, row) for position, row in enumerate(work.table)]
 
 

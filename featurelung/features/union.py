@@ -7,28 +7,28 @@ from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.pipeline import FeatureUnion
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.metadata_routing import process_routing
 
 from featurelung._estimator import Estimator
 from featurelung.features.absent import optional_regions, sharing_if_learning
-from featurelung.features.bank import SharedCrop, on_maps
+from featurelung.features.bank import on_maps
 from featurelung.features.base import Extractor
-from featurelung.features.table import extract
+from featurelung.features.table import Branch, extract
 from featurelung.image.record import LungImage, as_images, indexed_like
 from featurelung.image.steps import ImageStep
 from featurelung.image.units import common_units
 
-# A member, after the response map that it measures, if any.
-_Block = tuple[ImageStep | None, Any]
+# A member, after the steps that are its own: a response map, or those of its pipeline.
+_Block = tuple[Branch, Any]
 
 
 class ExtractorUnion(Estimator, FeatureUnion):
     """A `FeatureUnion` of extractors that reads and filters each image once for all of them.
 
-    scikit-learn's own union gives the same numbers, with one pass for each extractor. Any other
-    transformer of images may be a member too. It makes its own pass, as does an extractor that
-    overrides `transform`.
+    scikit-learn's own union gives the same numbers, with one pass for each extractor. A member may
+    also be a `Pipeline` of our steps that ends in an extractor or a union. Any other transformer of
+    images makes its own pass, as does an extractor that overrides `transform`.
 
     Parameters
     ----------
@@ -104,14 +104,14 @@ class ExtractorUnion(Estimator, FeatureUnion):
     def transform(self, X: Any) -> np.ndarray:
         """Return the extractors' rows side by side, and then those of each map."""
         images = as_images(X)
-        blocks = self._blocks()
+        blocks = [part for block in self._blocks() for part in self._opened(*block) or [block]]
         shared = iter(self._shared_pass([b for b in blocks if _can_share(b[1])], images))
         return np.hstack(
             [
                 next(shared)
                 if _can_share(member)
-                else member.transform(response.transform(images) if response else images)
-                for response, member in blocks
+                else member.transform(branch[0].transform(images) if branch else images)
+                for branch, member in blocks
             ]
         )
 
@@ -140,8 +140,25 @@ class ExtractorUnion(Estimator, FeatureUnion):
         )
 
     def _blocks(self) -> list[_Block]:
-        blocks: list[_Block] = [(None, member) for _, member in self._on_regions(self._members())]
-        return blocks + [(step, twin) for step, _, twin in on_maps(self._extractors(), self.maps)]
+        blocks: list[_Block] = [((), member) for _, member in self._on_regions(self._members())]
+        return blocks + [
+            ((step,), twin) for step, _, twin in on_maps(self._extractors(), self.maps)
+        ]
+
+    def _opened(self, branch: Branch, member: Any) -> list[_Block] | None:
+        """Return the plain extractors that give exactly a member's columns, if there are such."""
+        if _can_share(member):
+            return [(branch, member)]
+        if type(member) is Pipeline:
+            *steps, last = (step for _, step in member.steps)
+            has_own_jobs = getattr(last, "n_jobs", None) not in (None, self.n_jobs)
+            if all(map(_is_plain_step, steps)) and not has_own_jobs:
+                return self._opened((*branch, *(step._frozen() for step in steps)), last)
+        elif type(member) is ExtractorUnion and not member.maps and branch:
+            inner = [(branch, extractor) for _, extractor in member._blocks()]
+            if all(_can_share(extractor) for _, extractor in inner):
+                return inner
+        return None
 
     def _shared_pass(
         self, blocks: list[_Block], images: list[LungImage], learn: Collection[str] = ()
@@ -149,10 +166,8 @@ class ExtractorUnion(Estimator, FeatureUnion):
         """Return the columns of each plain extractor, from one pass over the images."""
         if not blocks:
             return []
-        responses, extractors = zip(*blocks, strict=True)
-        if self.maps:
-            images = SharedCrop(self.maps).transform(images)
-        return extract(extractors, images, self.n_jobs, self.verbose, responses, learn)
+        branches, extractors = zip(*blocks, strict=True)
+        return extract(extractors, images, self.n_jobs, self.verbose, branches, learn)
 
     def _extractors(self) -> list[tuple[str, Extractor]]:
         members = self._on_regions(self.transformer_list)
@@ -197,3 +212,9 @@ class ExtractorUnion(Estimator, FeatureUnion):
 def _can_share(member: Any) -> bool:
     """Tell whether a member's rows are exactly what `extract` gives for it."""
     return isinstance(member, Extractor) and type(member).transform is Extractor.transform
+
+
+def _is_plain_step(step: Any) -> bool:
+    """Tell whether a step only adds itself to the records, and its results can be cached."""
+    is_plain = isinstance(step, ImageStep) and type(step).transform is ImageStep.transform
+    return is_plain and step._cache_key() is not None

@@ -131,11 +131,3 @@ def cluster_levels(
         totals = weights.sum(axis=1, keepdims=True)
         centroids = np.where(totals > 0, weights @ colours / np.maximum(totals, 1), centroids)
     return clusters, centroids
-
-
-def denoise_total_variation(pixels: np.ndarray, weight: float) -> np.ndarray:
-    """Denoise float32 pixels by Chambolle's method; `weight` is in their units."""
-    from skimage.restoration import denoise_tv_chambolle
-
-    # A flat image never meets the stopping rule.
-    return denoise_tv_chambolle(pixels, weight) if np.ptp(pixels) > 0 else pixels

@@ -21,6 +21,7 @@ from featurelung.image.sources import Reader, Source
 from featurelung.io.errors import ImageError, reading
 from featurelung.io.grid import Box, Grid
 from featurelung.io.header import Header, Spacing
+from featurelung.io.reuse import reusing_reads
 
 Masks = Mapping[str, np.ndarray]
 _Value = TypeVar("_Value")
@@ -267,7 +268,8 @@ class LoadedImage:
 
     def _place(self, masks: Mapping[str, MaskSource]) -> Masks:
         source = self.given.source
-        return frozen({region: place(mask, source, region) for region, mask in masks.items()})
+        with reusing_reads():
+            return frozen({region: place(mask, source, region) for region, mask in masks.items()})
 
 
 class LoadedSlice(LoadedImage):

@@ -77,6 +77,9 @@ class ProcessedImage(LoadedImage):
         annotations = {name: m for name, m in self.given.annotations.items() if name in promoted}
         return hash_text(self.before.key, self.step._fingerprint, digests(annotations))
 
+    def crop(self, box: Box) -> np.ndarray:
+        return self.pixels[box] if self.step._reads_whole_scan() else super().crop(box)
+
     def _content_key(self) -> str:
         """Hash what a step made, where nothing else says what that depends on."""
         arrays = {"pixels": self.pixels, "rgb": self.rgb} | {

@@ -17,6 +17,7 @@ from featurelung.io import files, folders, npy
 from featurelung.io.errors import ImageError, OnError, reading
 from featurelung.io.grid import Box, Layout
 from featurelung.io.header import Header, check_size
+from featurelung.io.reuse import reused
 from featurelung.io.series import Series, stack_pictures
 
 # Returns the pixels in a box, and decodes each of them once at most.
@@ -124,7 +125,7 @@ class FileSource(Source):
         return files.content_digest(self.path) + _WHOLE
 
     def open(self) -> Reader:
-        return _DecodedOnce(self.decode)
+        return reused("pixels", self, lambda: _DecodedOnce(self.decode))
 
     def slices(self) -> list[Source]:
         # A picture's header is not worth reading yet.
@@ -166,7 +167,8 @@ class SeriesSource(Source):
                 f"may lack a slice, since {self.series.unreadable[0]} cannot be read. Export that"
                 " file again, or remove it",
             )
-        plane = cache(lambda index: FileSource(self.series.paths[index]).decode())
+        paths = tuple(self.series.paths)
+        plane = reused("pixels", paths, lambda: cache(lambda k: FileSource(paths[k]).decode()))
 
         def read(box: Box) -> np.ndarray:
             indices = range(self.shape[0])[box[0] if box else slice(None)]

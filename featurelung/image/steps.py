@@ -180,6 +180,10 @@ class ImageStep(ImageEstimator):
         first, count = box[0].start, box[0].stop - box[0].start
         return stack_slices(count, lambda index: self._pixels(image.slice(first + index))[box[1:]])
 
+    def _reads_whole_scan(self) -> bool:
+        """Tell whether a box costs as much as all the pixels, which are then computed and kept."""
+        return False
+
     def _masks(self, image: LoadedImage) -> Masks:
         return image.masks
 
@@ -246,6 +250,9 @@ class Filter(ImageStep):
     def _reach(self) -> int | None:
         return None
 
+    def _reads_whole_scan(self) -> bool:
+        return self._works_in_3d and self._reach() is None
+
     def _pixels(self, image: LoadedImage) -> np.ndarray:
         return self._filter(np.asarray(image.pixels, dtype=np.float32))
 
@@ -253,6 +260,6 @@ class Filter(ImageStep):
         if image.ndim == 2 or not self._works_in_3d:
             return super()._crop(image, box)
         if (reach := self._reach()) is None:
-            return image.cached(self, lambda: self._pixels(image))[box]
+            return self._pixels(image)[box]
         read = grow_box(box, [reach] * 3, image.shape)
         return self._filter(image.crop(read).astype(np.float32))[box_within(box, read)]

@@ -91,11 +91,23 @@ def select(values: np.ndarray, label: Label = None) -> np.ndarray:
     """Return where a label map has a label, or any; and where probabilities reach one half."""
     if label is None or is_all(label):
         return whole_numbers(values) != 0
-    values = whole_numbers(values, allows_negative=True)
-    if isinstance(label, SharedLabel):
-        return values == int(label)
-    (segment,) = choose(segments_in(values), label)
-    return values == segment.number
+    return LabelMap(values).select(label)
+
+
+class LabelMap:
+    """The values of a mask file, which are checked and listed once for all its labels."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = whole_numbers(values, allows_negative=True)
+        self._segments: list[Segment] | None = None
+
+    def select(self, label: int | str) -> np.ndarray:
+        """Return where it has one label."""
+        if isinstance(label, SharedLabel):
+            return self.values == int(label)
+        self._segments = self._segments or segments_in(self.values)
+        (segment,) = choose(self._segments, label)
+        return self.values == segment.number
 
 
 def segments_in(values: np.ndarray) -> list[Segment]:

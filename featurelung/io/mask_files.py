@@ -9,8 +9,18 @@ import numpy as np
 
 from featurelung.io import files
 from featurelung.io.errors import NoImageError, UnsupportedError, reading
-from featurelung.io.labels import Label, Segment, choose, segments_in, select, whole_numbers
+from featurelung.io.labels import (
+    Label,
+    LabelMap,
+    Segment,
+    choose,
+    is_all,
+    segments_in,
+    select,
+    whole_numbers,
+)
 from featurelung.io.mask_pictures import decode_mask, label_values
+from featurelung.io.reuse import reused
 
 
 def decode_region(path: Path, label: Label) -> np.ndarray:
@@ -21,7 +31,9 @@ def decode_region(path: Path, label: Label) -> np.ndarray:
             return decode_mask(path, reader, label)
         if hasattr(reader, "decode_layers"):
             return _from_layers(path, reader, label)
-        return _from_label_map(reader.decode(path), label)
+        if label is None or is_all(label):
+            return _from_label_map(reader.decode(path), label)
+        return reused("labels", path, lambda: LabelMap(reader.decode(path))).select(label)
 
 
 def read_segments(path: Path) -> list[Segment]:
@@ -46,7 +58,10 @@ def read_segments(path: Path) -> list[Segment]:
 
 
 def _from_layers(path: Path, reader: Any, label: Label) -> np.ndarray:
-    layers, segments = reader.decode_layers(path), reader.read_segments(path)
+    def read() -> tuple[np.ndarray, Any]:
+        return reader.decode_layers(path), reader.read_segments(path)
+
+    layers, segments = read() if label is None else reused("layers", path, read)
     if not segments and layers.shape[-1] == 1:
         return _from_label_map(layers[..., 0], label)
     if not segments:

@@ -10,7 +10,6 @@ from pathlib import Path
 import pandas as pd
 
 _FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?$)[=+\-@\t\r]")
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 # Spreadsheets add and drop these zeros.
 _PADDED_NUMBER = re.compile(r"^0*(\d+)(?:[.,]0+)?$")
 
@@ -35,18 +34,11 @@ def check_spelling(values: pd.Series, place: Callable[[object], str] = "row {}".
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Write a workbook if the name ends in .xlsx, and otherwise CSV."""
     if path.suffix.lower() == ".xlsx":
-        _write_workbook(table, path)
+        from featurelung.io.workbook import write_workbook
+
+        write_workbook(table, path)
     else:
         _map_texts(table, _without_formula).to_csv(path, index=False, encoding="utf-8")
-
-
-def _write_workbook(table: pd.DataFrame, path: Path) -> None:
-    with pd.ExcelWriter(path, engine="openpyxl") as writer:
-        _map_texts(table, _printable).to_excel(writer, index=False)
-        for row in writer.book.active.iter_rows():
-            for cell in row:
-                if cell.data_type in "fe":  # Text that looks like a formula or an error code.
-                    cell.data_type = "s"
 
 
 def _map_texts(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
@@ -58,7 +50,3 @@ def _map_texts(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFram
 
 def _without_formula(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
-
-
-def _printable(text: str) -> str:
-    return _CONTROL_CHARACTERS.sub("\ufffd", text)

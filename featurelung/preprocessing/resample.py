@@ -27,6 +27,8 @@ from featurelung.io.grid import Box, Grid
 from featurelung.io.header import MAX_SIDE, MAX_VOXELS, Spacing
 
 _ORDERS = {"linear": 1, "cubic": 3}
+# So many voxels are asked of the step before at once, which may have to compute them.
+_SLAB_VOXELS = 2**24
 
 
 @parameters
@@ -170,6 +172,12 @@ class Resampler(ImageStep):
         target = self._grid(image).crop((slice(0, 1), *box)[-3:])
         margin = 1 + SPLINE_REACH * (order == 3)
         read = grow_box(covering_box(image.grid, target), [margin] * 3, image.grid.shape)
+        first, stop = box[0].start, box[0].stop
+        is_large = math.prod(span.stop - span.start for span in read) > _SLAB_VOXELS
+        if is_large and order == 1 and image.ndim == 3 and stop - first > 1:
+            middle = (first + stop) // 2
+            halves = slice(first, middle), slice(middle, stop)
+            return np.concatenate([self._crop(image, (half, *box[1:])) for half in halves])
         values = image.crop(read) if image.ndim == 3 else image.crop(read[1:])[None]
         pixels = resample(values, image.grid.crop(read), target, order)
         if not self._keeps_extent(image) and image.units == "hu" and not image.is_estimated:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from featurelung._estimator import POSITIVE, parameters
-from featurelung.image.arrays import denoise_total_variation
 from featurelung.image.hounsfield import LUNG_WINDOW
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.steps import ImageStep
+from featurelung.image.total_variation import denoise_total_variation
 
 
 @parameters

@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 
 from featurelung._estimator import integer, parameters, real
-from featurelung.image.arrays import denoise_total_variation, disc, to_unit_range
+from featurelung.image.arrays import disc, to_unit_range
 from featurelung.image.loaded import LoadedImage, Masks
+from featurelung.image.total_variation import denoise_total_variation
 from featurelung.networks.framing import ct_view
 from featurelung.segmentation.cleanup import LungSegmenter
 from featurelung.segmentation.morphology import enclosed_air, fill_holes, otsu, to_source

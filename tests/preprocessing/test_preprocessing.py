@@ -180,3 +180,10 @@ def test_a_margin_changes_no_feature_of_the_default_recipes(phantoms, modality, 
     written = fl.write_masks(recipe[:end].transform([picture, framed]), tmp_path, regions="lung")
     inner, outer = (fl.LungImage(path).pixels for path in written)
     np.testing.assert_array_equal(outer, np.pad(inner, ((20, 35), (50, 10))))
+
+
+@pytest.mark.parametrize("shape", [(40, 53), (1, 9), (9, 1)])
+def test_total_variation_takes_the_very_steps_of_scikit_image(shape):
+    pixels = np.random.default_rng(0).normal(-800, 100, shape).astype(np.float32)
+    (smooth,) = fl.TotalVariationFilter().transform([fl.LungImage(pixels, units="hu")])
+    np.testing.assert_array_equal(smooth.pixels, denoise_tv_chambolle(pixels, 150.0))

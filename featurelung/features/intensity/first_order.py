@@ -8,7 +8,7 @@ import numpy as np
 
 from featurelung._estimator import POSITIVE, integer, parameters
 from featurelung.features.batch import Batch, Regions
-from featurelung.features.intensity.peaks import intensity_peaks
+from featurelung.features.intensity.peaks import RADIUS_MM, intensity_peaks
 from featurelung.features.intensity.statistics import (
     DENSITIES,
     ENERGIES,
@@ -102,6 +102,9 @@ class IntensityFeatures(LevelExtractor):
     def _for_response(self, name: str) -> Self | None:
         twin = super()._for_response(name)
         return twin and twin.set_params(densitometry=False, ivh_bin_width=None)
+
+    def _reach_mm(self) -> float:
+        return RADIUS_MM if self.peaks else 0
 
     def _check_image(self, image: LoadedImage) -> None:
         super()._check_image(image)

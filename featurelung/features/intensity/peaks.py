@@ -11,7 +11,7 @@ from featurelung._jit import kernel
 from featurelung.image.region import Region
 from featurelung.io.header import check_reach
 
-_RADIUS_MM = 10 * (3 / (4 * math.pi)) ** (1 / 3)
+RADIUS_MM = 10 * (3 / (4 * math.pi)) ** (1 / 3)
 _SLAB_VOXELS = 2**23
 _WINDOW = 2048
 
@@ -39,10 +39,10 @@ def intensity_peaks(region: Region) -> tuple[float, float]:
 
 @lru_cache(64)
 def _ball(spacing: tuple[float, ...]) -> np.ndarray:
-    reaches = [int(_RADIUS_MM / step) for step in spacing]
+    reaches = [int(RADIUS_MM / step) for step in spacing]
     check_reach(reaches, "the ball of the intensity peaks", spacing)
     axes = np.ix_(*(np.arange(-n, n + 1) * mm for n, mm in zip(reaches, spacing, strict=True)))
-    return np.asarray(sum(axis**2 for axis in axes) <= _RADIUS_MM**2)
+    return np.asarray(sum(axis**2 for axis in axes) <= RADIUS_MM**2)
 
 
 def _voxels_in_image(

@@ -86,7 +86,8 @@ class ResponseMap(ImageStep):
 
     def _respond_in(self, image: LoadedImage, box: Box) -> np.ndarray:
         padded = image.padded(box, self._margins_in(image), PADDINGS[self.padding])
-        return self._respond(np.ascontiguousarray(padded, np.float32), self._filter_spacing(image))
+        padded = np.ascontiguousarray(padded, np.float32)
+        return self._respond(padded, self._filter_spacing(image))
 
     def _margins_in(self, image: LoadedImage) -> list[int]:
         spacing = self._filter_spacing(image)

@@ -18,7 +18,6 @@ from featurelung.image.loaded import LoadedImage
 from featurelung.io.grid import Box
 from featurelung.io.header import Spacing
 from featurelung.preprocessing.responses.base import ResponseMap, for_axes
-from featurelung.preprocessing.responses.separable import without
 from featurelung.preprocessing.responses.smoothing import LoGFilter
 
 # How far the image is padded, so that one edge does not wrap around to the other.
@@ -29,11 +28,14 @@ class _FourierMap(ResponseMap):
     def _margins(self, spacing: Spacing) -> list[int]:
         return [0 if self.padding == "periodic" else _MARGIN] * len(spacing)
 
+    def _reads_whole_scan(self) -> bool:
+        return not self.by_slice
+
     def _crop(self, image: LoadedImage, box: Box) -> np.ndarray:
         whole = whole_box(image.shape)
         if image.ndim == 3 and self.by_slice:
             return super()._crop(image, (box[0], *whole[1:]))[(slice(None), *box[1:])]
-        return self._respond_in(image, whole)[box].copy()
+        return self._respond_in(image, whole)[box]
 
 
 @parameters
@@ -41,8 +43,7 @@ class SimoncelliFilter(_FourierMap):
     """Simoncelli's band-pass wavelet, which is the same in all directions.
 
     Level 1 passes wavelengths from 2 to 8 voxels, most strongly 4, and each level doubles them.
-    So resample to cubic voxels first. It transforms the whole image, in about ten times its
-    memory as float32.
+    So resample to cubic voxels first. It transforms the whole image, padded by 32 voxels.
 
     Parameters
     ----------
@@ -77,8 +78,7 @@ class SimoncelliFilter(_FourierMap):
         lengths = padded.shape[-len(spacing) :]
         grid = [fft.ifftshift(np.linspace(-1, 1, n, dtype=np.float32)) for n in lengths]
         mirror = [np.roll(axis[::-1], 1) for axis in grid]
-        response = _transformed(padded, self._half_gain, grid, mirror)
-        return without(response, self._margins(spacing))
+        return _transformed(padded, self._margins(spacing), self._half_gain, grid, mirror)
 
     def _half_gain(self, frequencies: Sequence[np.ndarray]) -> np.ndarray:
         squared = sum(axis**2 for axis in frequencies) * 4**self.level
@@ -153,13 +153,19 @@ class RieszFilter(_FourierMap):
             fft.fftfreq(n, mm).astype(np.float32) for n, mm in zip(lengths, spacing, strict=True)
         ]
         spare = np.subtract(self._margins(spacing), band._margins(spacing)).tolist()
-        return band._respond(without(_transformed(padded, gain, grid), spare), spacing)
+        return band._respond(_transformed(padded, spare, gain, grid), spacing)
 
 
 def _transformed(
-    voxels: np.ndarray, gain: Callable[[Sequence[np.ndarray]], np.ndarray], *grids: list[np.ndarray]
+    voxels: np.ndarray,
+    margins: Sequence[int],
+    gain: Callable[[Sequence[np.ndarray]], np.ndarray],
+    *grids: list[np.ndarray],
 ) -> np.ndarray:
-    """Multiply the spectrum of the last axes by the sum of a gain on each grid, less the mean."""
+    """Multiply the spectrum of the last axes by the sum of a gain on each grid, less the mean.
+
+    The result lacks the margins. On a volume, the spectrum is the only other array of its size.
+    """
     shape = [len(axis) for axis in grids[0]]
     spectrum = fft.rfftn(voxels, shape)
     halves = [np.ix_(*grid[:-1], grid[-1][: spectrum.shape[-1]]) for grid in grids]
@@ -169,4 +175,12 @@ def _transformed(
         for z, plane in enumerate(spectrum):
             plane *= sum(gain([across[z], down[0], along[0]]) for across, down, along in halves)
     spectrum[(..., *[0] * len(shape))] = 0
-    return fft.irfftn(spectrum, shape, overwrite_x=True)
+    others = range(-len(shape), -1)
+    spectrum = fft.ifftn(spectrum, axes=others, norm="forward", overwrite_x=True)
+    *rows, columns = (slice(margin, n - margin) for margin, n in zip(margins, shape, strict=True))
+    kept = spectrum[(..., *rows, slice(None))]
+    response = np.empty((*kept.shape[:-1], columns.stop - columns.start), np.float32)
+    for part in range(len(kept)) if kept.ndim == 3 else [slice(None)]:
+        response[part] = fft.irfft(kept[part], shape[-1], norm="forward")[:, columns]
+    response *= np.float32(1 / math.prod(shape))
+    return response

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import field
 
 import numpy as np
@@ -15,6 +14,8 @@ from featurelung.preprocessing.responses.base import ResponseMap
 from featurelung.preprocessing.responses.separable import without
 
 _TRUNCATE = 4
+# The planes are transformed in so many parts, since their spectra take far more memory.
+_N_PARTS = 8
 
 
 @parameters
@@ -85,28 +86,39 @@ class GaborResponse(ResponseMap):
         return [int(reach / step + 0.5) for step in spacing]
 
     def _respond(self, padded: np.ndarray, spacing: Spacing) -> np.ndarray:
-        moduli = self._moduli(padded, spacing)
-        pooled, count = next(moduli), 1
-        for modulus in moduli:
-            (np.maximum if self.pooling == "max" else np.add)(pooled, modulus, out=pooled)
-            count += 1
-        return pooled if self.pooling == "max" else pooled / np.float32(count)
-
-    def _moduli(self, padded: np.ndarray, spacing: Spacing) -> Iterator[np.ndarray]:
         margins = self._margins(spacing)
-        for plane in [(-2, -1), (-3, -1), (-3, -2)][: 3 if len(spacing) == 3 else 1]:
+        pooled = np.zeros(without(padded, margins).shape, np.float32)
+        planes = [(-2, -1), (-3, -1), (-3, -2)][: 3 if len(spacing) == 3 else 1]
+        for plane in planes:
             across = [0 if axis in plane else margins[axis] for axis in range(-len(margins), 0)]
-            planes = np.moveaxis(without(padded, across), plane, (-2, -1))
-            shape = [fft.next_fast_len(length) for length in planes.shape[-2:]]
-            spectrum = fft.fft2(planes, shape)
-            valid = [slice(2 * margins[axis], padded.shape[axis]) for axis in plane]
-            y, x = np.ix_(*(np.arange(-margins[a], margins[a] + 1) * spacing[a] for a in plane))
-            # A plane through thick slices has fewer voxels under the kernel, so each counts more.
-            weight = math.prod(spacing[axis] for axis in plane) / math.prod(spacing[-2:])
-            for angle in np.radians(self.angle) + np.pi * np.arange(self.n_angles) / self.n_angles:
-                kernel = (weight * self._kernel(y, x, angle)).astype(np.complex64)
-                response = fft.ifft2(spectrum * fft.fft2(kernel, shape), overwrite_x=True)
-                yield np.moveaxis(np.abs(response[(..., *valid)]), (-2, -1), plane)
+            given, sums = (
+                np.moveaxis(v, plane, (-2, -1)) for v in (without(padded, across), pooled)
+            )
+            depth = math.ceil(len(given) / _N_PARTS) if given.ndim == 3 else len(given)
+            for start in range(0, len(given), depth):
+                part = slice(start, start + depth)
+                self._pool_into(sums[part], given[part], plane, spacing)
+        if self.pooling == "mean":
+            pooled /= np.float32(len(planes) * self.n_angles)
+        return pooled
+
+    def _pool_into(
+        self, pooled: np.ndarray, padded: np.ndarray, plane: tuple[int, int], spacing: Spacing
+    ) -> None:
+        """Add the modulus at each angle. The last two axes are the image's axes `plane`."""
+        margins = self._margins(spacing)
+        shape = [fft.next_fast_len(length) for length in padded.shape[-2:]]
+        spectrum = fft.fft2(padded, shape)
+        valid = [slice(2 * margins[a], n) for a, n in zip(plane, padded.shape[-2:], strict=True)]
+        y, x = np.ix_(*(np.arange(-margins[a], margins[a] + 1) * spacing[a] for a in plane))
+        # A plane through thick slices has fewer voxels under the kernel, so each counts more.
+        weight = math.prod(spacing[axis] for axis in plane) / math.prod(spacing[-2:])
+        pool = np.maximum if self.pooling == "max" else np.add
+        for angle in np.radians(self.angle) + np.pi * np.arange(self.n_angles) / self.n_angles:
+            kernel = (weight * self._kernel(y, x, angle)).astype(np.complex64)
+            response = fft.ifft2(spectrum * fft.fft2(kernel, shape), overwrite_x=True)
+            pool(pooled, np.abs(response[(..., *valid)]), out=pooled)
+            del response
 
     def _kernel(self, y: np.ndarray, x: np.ndarray, angle: float) -> np.ndarray:
         across = x * math.cos(angle) + y * math.sin(angle)
