@@ -31,7 +31,6 @@ class ImageStage:
 
     name: str
     peer_name: str
-    target: float
     ours: object
     peer: object
     compare: object
@@ -66,8 +65,8 @@ def compare_codes(ours, theirs, slices):
 
 
 def image_stages():
-    union = make_union(*(kind(memory=False) for kind in MATRICES))
-    names = [name.partition("__")[2] for name in union.fit([np.eye(2)]).get_feature_names_out()]
+    union = fl.ExtractorUnion([(kind.__name__, kind(memory=False)) for kind in MATRICES])
+    names = union.get_feature_names_out().tolist()
     contrast, strength, zones = map(
         names.index, ("lung_glcm_contrast", "lung_ngtdm_strength", "lung_glszm_zone_entropy")
     )
@@ -82,7 +81,6 @@ def image_stages():
         ImageStage(
             "GLCM, 25 features",
             "scikit-image, 6 features",
-            3,
             fl.GLCMFeatures(memory=False).fit_transform,
             peers.glcm,
             lambda ours, theirs, _: within(
@@ -90,25 +88,15 @@ def image_stages():
             ),
         ),
         ImageStage(
-            "Five matrix families, `make_union`",
+            "Five matrix families, `ExtractorUnion`",
             "Pictologics",
-            2.5,
             union.fit_transform,
             peers.pictologics_textures,
             compare_pictologics,
         ),
         ImageStage(
             "Five matrix families, `ExtractorUnion`",
-            "Pictologics",
-            2.5,
-            fl.ExtractorUnion(union.transformer_list).fit_transform,
-            peers.pictologics_textures,
-            compare_pictologics,
-        ),
-        ImageStage(
-            "Five matrix families, `make_union`",
             "Nyxus",
-            20,
             union.fit_transform,
             peers.nyxus_textures,
             lambda ours, theirs, _: within(
@@ -118,7 +106,6 @@ def image_stages():
         ImageStage(
             "MRELBP, four radii",
             "scikit-image, plain LBP",
-            3,
             fl.MRELBPFeatures(memory=False).fit_transform,
             peers.lbp,
             lambda *_: "other descriptors",
@@ -126,7 +113,6 @@ def image_stages():
         ImageStage(
             "MLDN",
             "OpenCV and NumPy",
-            4,
             fl.MLDNFeatures(memory=False).fit_transform,
             partial(
                 peers.ldn,
@@ -139,7 +125,6 @@ def image_stages():
         ImageStage(
             "Improved Wiener",
             "`scipy.signal.wiener`",
-            6,
             pixels_after(fl.ImprovedWienerFilter()),
             lambda pixels, _: signal.wiener(pixels.astype(float), 3),
             compare_wiener,
@@ -147,7 +132,6 @@ def image_stages():
         ImageStage(
             "Gabor, four angles",
             "OpenCV",
-            3,
             pixels_after(fl.GaborFilter()),
             lambda pixels, _, kernels=peers.gabor_kernels(): peers.gabor(pixels, kernels),  # noqa: B008
             lambda ours, theirs, _: within(ours, theirs, 1e-5),
@@ -155,7 +139,6 @@ def image_stages():
         ImageStage(
             "Watershed lung mask",
             "scikit-image",
-            8,
             lambda images: [
                 image.masks["lung"]
                 for image in fl.WatershedLungMask(memory=False).transform(images)
@@ -188,7 +171,6 @@ def time_image_stage(stage):
         "Peer": stage.peer_name,
         **times,
         **ratios,
-        "Target": f"{stage.target}x",
         "Answers": agreement,
     }
 
@@ -352,19 +334,19 @@ if __name__ == "__main__":
     cv2.setNumThreads(1)
     warnings.simplefilter("ignore")
     # With words as arguments, only the stages that they name run, and no page is written.
-    # With `models`, only that table is written.
+    # With `models` or `images`, only those tables are written.
     words = sys.argv[1:]
-    if words and words != ["models"]:
+    if words and words not in (["models"], ["images"]):
         for stage in image_stages():
             if any(word in stage.name for word in words):
                 print(*time_image_stage(stage).values(), sep=" | ", flush=True)
         for stage in MODEL_STAGES:
             if any(word in stage[0] for word in words):
                 print(*time_model_stage(*stage).values(), sep=" | ", flush=True)
-    else:
+    if words in ([], ["models"]):
         models = [time_model_stage(*stage) for stage in MODEL_STAGES]
         publish("docs/performance.md", "model stages", markdown(models))
-    if not words:
+    if words in ([], ["images"]):
         images = [time_image_stage(stage) for stage in image_stages()]
         publish("docs/performance.md", "image stages", markdown(images))
         publish("docs/features.md", "costs", markdown(time_extractors()))
