@@ -30,7 +30,12 @@ def sharing_if_learning(images: Sequence[LungImage]) -> AbstractContextManager[N
     return sharing_results() if _optional_masks(images) else nullcontext()
 
 
-def fill_absent(extractors: Sequence[Any], table: np.ndarray, learn: Collection[str]) -> None:
+def fill_absent(
+    extractors: Sequence[Any],
+    table: np.ndarray,
+    images: Sequence[LungImage],
+    learn: Collection[str],
+) -> None:
     """Fill the gaps in a table of these extractors' columns, in place.
 
     The stand-ins of the regions in `learn` are first taken from this table. An extractor keeps them
@@ -39,6 +44,7 @@ def fill_absent(extractors: Sequence[Any], table: np.ndarray, learn: Collection[
     if not learn and not any(extractor._stand_ins for extractor in extractors):
         return
     start, is_any_absent = 0, False
+    has_region = _has_region(extractors, table, images)
     for extractor in extractors:
         names = extractor.get_feature_names_out()
         columns, start = table[:, start : start + len(names)], start + len(names)
@@ -48,6 +54,7 @@ def fill_absent(extractors: Sequence[Any], table: np.ndarray, learn: Collection[
         if extractor.region in learn:
             typical = _typical(columns[~is_absent], extractor._measures_shape)
             extractor._stand_ins.update(zip(names, typical.tolist(), strict=True))
+        is_absent &= has_region
         if is_absent.any() and names[0] in extractor._stand_ins:
             columns[is_absent] = [extractor._stand_ins[name] for name in names]
             is_any_absent = True
@@ -64,6 +71,22 @@ def fill_absent(extractors: Sequence[Any], table: np.ndarray, learn: Collection[
 def _optional_masks(images: Sequence[LungImage]) -> set[str]:
     steps = images[0]._steps if images else ()
     return {name for step in steps for name in getattr(step, "_optional_masks", ())}
+
+
+def _has_region(
+    extractors: Sequence[Any], table: np.ndarray, images: Sequence[LungImage]
+) -> np.ndarray:
+    """Tell which scans have any habitat. For the others, a model would answer from medians."""
+    names = _optional_masks(images)
+    is_habitat = np.repeat(
+        [extractor.region in names and _leaves_gaps(extractor) for extractor in extractors],
+        [len(extractor.get_feature_names_out()) for extractor in extractors],
+    )
+    has_region = np.ones(len(images), bool)
+    for row in np.flatnonzero(np.isnan(table[:, is_habitat]).all(axis=1)) if names else ():
+        masks = images[row].masks
+        has_region[row] = any(masks[name].any() for name in names)
+    return has_region
 
 
 def _leaves_gaps(extractor: Any) -> bool:

@@ -68,7 +68,7 @@ def extract(
         shuffle=any(isinstance(block.memory, str) for block in blocks),
     ):
         table[position] = row
-    fill_absent(extractors, table, learn)
+    fill_absent(extractors, table, images, learn)
     _warn_of_gaps(table, blocks, images)
     return [table[:, block.place] for block in blocks]
 

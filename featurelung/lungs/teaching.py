@@ -105,6 +105,8 @@ class Teaching:
             lines.append(f"It marks some in {n_marked} of {len(clear)} patient(s) without any.")
         if region in segmenter.kept_earlier_:
             lines.append("Learning did no better, so the final model keeps the given mask.")
+        elif dice.mean() < rows["earlier_dice"].mean():
+            lines.append("The final model replaces it all the same: use it instead, or draw more.")
         if segmenter.labelled_[region] == "strokes":
             lines.append("Only painted pixels are scored, which flatters: look at the overlays.")
         elif segmenter.labelled_[region] == "slices":

@@ -91,7 +91,7 @@ def read_labels(
             Labels(region, "strokes", names, is_painted, [d[region].areas > 0 for d in drawings])
             for region in regions
         ]
-    return [_outlined(images, drawings, region, labelled) for region in regions]
+    return list(map(partial(_outlined, images, drawings, labelled), regions))
 
 
 def _drawings(names: Sequence[str], image: LoadedImage) -> dict[str, _Drawing]:
@@ -117,8 +117,8 @@ def _looks_painted(mask: np.ndarray) -> bool:
 def _outlined(
     images: Sequence[LungImage],
     drawings: list[dict[str, _Drawing]],
-    region: str,
     labelled: str | None,
+    region: str,
 ) -> Labels:
     areas = [drawing[region].areas for drawing in drawings]
     shows = [area > 0 for area in areas]

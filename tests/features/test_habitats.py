@@ -114,8 +114,26 @@ def test_gaps_stay_where_they_are_asked_for_or_are_no_habitats():
     empty = fl.LungImage(TRAINING[0].pixels, masks=nothing, units="hu")
     with pytest.warns(UserWarning, match="tumour mask is empty"):
         assert np.isnan(fl.IntensityFeatures("tumour").fit(training).transform([empty])).all()
-    with pytest.raises(fl.ImageError, match="no habitats"):
-        fl.IntensityFeatures("tumour_habitat1").fit(training).transform(habitats.transform([empty]))
+    of_a_habitat = fl.IntensityFeatures("tumour_habitat1").fit(training)
+    with pytest.warns(UserWarning, match="habitat1 mask is empty"):
+        assert np.isnan(of_a_habitat.transform(habitats.transform([empty]))).all()
+    assert np.isfinite(of_a_habitat.transform(lacking)).all()
+
+
+@pytest.mark.filterwarnings("ignore::featurelung.DataWarning")
+def test_a_scan_whose_whole_region_is_empty_has_that_status():
+    def drawn(image, mask):
+        return fl.LungImage(image.pixels, annotations={"tumour": mask}, units="hu", spacing=1)
+
+    scans = [drawn(image, image.masks["tumour"]) for image in TRAINING]
+    scans.append(drawn(TRAINING[0], block(TRAINING[0], 9)))
+    steps = fl.AnnotatedMask("tumour"), by_mean(), fl.IntensityFeatures("tumour_habitat1")
+    model = make_pipeline(*steps, LogisticRegression()).fit(scans[:3], [0, 1, 1])
+    for table in (
+        fl.predict(model, scans, any_image=True),
+        fl.extract(clone(model[:-1]), scans, any_image=True),
+    ):
+        assert list(table["status"]) == ["ok", "ok", "ok", "empty region"]
 
 
 @pytest.mark.filterwarnings("ignore:Some scans lack")

@@ -38,6 +38,13 @@ def test_each_score_is_that_of_a_model_without_the_patient(data):
     assert f"given scores {scores['earlier_dice'].mean():.3f}" in str(result)
 
 
+def test_it_says_if_the_model_replaces_a_mask_that_scores_higher(data):
+    result = fl.teach(finder(), data, cv=2)
+    for earlier_dice, is_said in ((0.0, False), (1.0, True)):
+        rival = fl.Teaching(result.model, result.scores.assign(earlier_dice=earlier_dice))
+        assert ("use it instead" in str(rival)) == is_said
+
+
 def test_test_rows_are_scored_and_never_learnt_from(data):
     marked = fl.Dataset(data.images, data.frame.assign(split=["train"] * 8 + ["test"] * 4))
     result = fl.teach(finder(), marked)

@@ -44,7 +44,7 @@ class Habitats(Segmenter):
     Windows are counted in voxels, so resample to one spacing first. A habitat that an image lacks
     is an empty mask. On a scan, extractors then give 0 for its size and shape, and the training
     scans' median for any other feature, so that no classifier meets a NaN. A scan whose whole
-    region is empty is refused.
+    region is empty gets NaN, as for any empty mask.
 
     Parameters
     ----------
@@ -184,13 +184,7 @@ class Habitats(Segmenter):
     def _mapper(self, image: LoadedImage, units: str, ndim: int) -> Mapper:
         check_ndim(image, ndim)
         check_units(image, units)
-        mapper = Mapper(self._union(), image, self.radius)
-        # Otherwise every habitat would count as lacking, and a model would answer from medians.
-        if ndim == 3 and not mapper.region.area:
-            raise ValueError(
-                f"its {self.region} mask is empty, so it has no habitats. Check the mask"
-            )
-        return mapper
+        return Mapper(self._union(), image, self.radius)
 
     def _chosen(self, names: list[str]) -> list[str]:
         if self.features is not None:
