@@ -172,7 +172,7 @@ def folder_cache():
             passes = (partial(measure, nodules[:count], features, to) for to in (folder, False))
             _, (cached, plain) = race(*passes, 4)
         yield (
-            f'A first pass into a folder against no cache, {count} nodules, `features="{features}"`',
+            f'First pass into a folder against none, {count} nodules, `features="{features}"`',
             f"{cached:.2f} s against {plain:.2f} s: {plain / cached:.2f} of the speed",
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from featurelung.execution.cache import Memo
 from featurelung.features.stack import Stack, starts_of
-from featurelung.image.bins import Binning, place_levels
+from featurelung.image.bins import Binning, levels_of
 from featurelung.image.region import Region
 
 # A stack is as wide as its widest mask, so masks of very different shapes do not share one.
@@ -38,8 +38,8 @@ class Batch(Memo, ABC):
         """Return each region's values in order, in one array, and where each region's start."""
 
     @abstractmethod
-    def levels(self, binning: Binning, rim: int) -> tuple[Stack, np.ndarray]:
-        """Return the regions' stack, and a flat array like its mask that holds their levels."""
+    def levels(self, binning: Binning, rim: int) -> tuple[Stack, np.ndarray, np.ndarray]:
+        """Return the regions' stack, and their levels: laid out as its flat mask, and listed."""
 
     @abstractmethod
     def outline(self, stack: Stack) -> tuple[Stack, np.ndarray]:
@@ -82,11 +82,10 @@ class Regions(Batch):
             ordered[start:stop].sort()
         return ordered, starts
 
-    def levels(self, binning: Binning, rim: int) -> tuple[Stack, np.ndarray]:
-        stack, values = self.stack(rim), self.values().astype(np.float32, copy=False)
-        flat = np.zeros(stack.mask.size, np.uint16)
-        place_levels(values, stack.starts, self.bins(binning), stack.places, flat)
-        return stack, flat
+    def levels(self, binning: Binning, rim: int) -> tuple[Stack, np.ndarray, np.ndarray]:
+        stack = self.stack(rim)
+        levels = levels_of(self.values(), stack.starts, self.bins(binning))
+        return stack, stack.spread(levels), levels
 
     def outline(self, stack: Stack) -> tuple[Stack, np.ndarray]:
         wholes = [region.untrimmed for region in self]

@@ -38,7 +38,8 @@ class Stack:
     places : array of uint32
         Where each voxel lies in the flat array, in ascending order.
     stretches : array of int64
-        The starts of lists of voxels that lie close together, within STRETCH places.
+        The starts of lists of runs that lie close together. A list of several spans no more than
+        STRETCH places.
     """
 
     def __init__(self, mask: np.ndarray, bounds: np.ndarray) -> None:
@@ -46,7 +47,7 @@ class Stack:
         flat = mask.ravel()
         self.runs = (np.flatnonzero(flat[1:] != flat[:-1]) + 1).reshape(-1, 2)
         self.places = np.empty(np.count_nonzero(flat), np.uint32)
-        stretches = np.empty(len(self.runs) + len(flat) // STRETCH + 2, np.int64)
+        stretches = np.empty(len(self.runs) + 1, np.int64)
         self.stretches = stretches[: _list_places(self.runs, self.places, stretches)]
 
     @classmethod
@@ -75,6 +76,12 @@ class Stack:
         """The most that any mask spans along any axis, with its rim."""
         return int(max((self.bounds[1:] - self.bounds[:-1]).max(), *self.mask.shape[1:]))
 
+    def spread(self, levels: np.ndarray) -> np.ndarray:
+        """Return a flat array with a level at each voxel's place, and zeros between."""
+        flat = np.zeros(self.mask.size, np.uint16)
+        _spread(levels, self.runs, flat)
+        return flat
+
     def voxels_before(self, indices: np.ndarray) -> np.ndarray:
         """Count the voxels that lie before some indices of the first axis."""
         size = math.prod(self.mask.shape[1:])
@@ -95,13 +102,24 @@ def span(starts: np.ndarray, index: int) -> range:
 
 
 @inlined
+def run_extent(runs: np.ndarray, run: int) -> tuple[np.uint64, np.uint64]:
+    """Return a run's first place and its length."""
+    return np.uint64(runs[run, 0]), np.uint64(runs[run, 1] - runs[run, 0])
+
+
+@inlined
+def stretch_buffer(longest_step: int) -> np.ndarray:
+    """Return room for any stretch. No run is as long as the longest step to a neighbour."""
+    return np.empty(STRETCH + longest_step + LANES, np.uint16)
+
+
+@inlined
 def stretch_extent(
-    places: np.ndarray, stretches: np.ndarray, index: int, limit: int
+    runs: np.ndarray, stretches: np.ndarray, index: int, limit: int
 ) -> tuple[np.uint64, np.uint64]:
     """Return a stretch's first place and its padded length, which ends before `limit`."""
-    first = np.int64(places[stretches[index]])
-    length = np.int64(places[stretches[index + 1] - 1]) + 1 - first
-    return np.uint64(first), padded_length(length, limit - first)
+    first, stop = runs[stretches[index], 0], runs[stretches[index + 1] - 1, 1]
+    return np.uint64(first), padded_length(stop - first, limit - first)
 
 
 @inlined
@@ -117,14 +135,21 @@ def _list_places(runs: np.ndarray, places: np.ndarray, stretches: np.ndarray) ->
     first = end = -2 * STRETCH
     for run in range(len(runs)):
         start, stop = runs[run, 0], runs[run, 1]
-        if start - end > _GAP:
-            first = -2 * STRETCH
-        while stop - first > STRETCH:
-            first = max(first + STRETCH, start)
-            stretches[n_stretches] = voxel + first - start
+        if start - end > _GAP or stop - first > STRETCH:
+            first, stretches[n_stretches] = start, run
             n_stretches += 1
         for x in range(np.uint64(stop - start)):
             places[np.uint64(voxel) + x] = np.uint64(start) + x
         voxel, end = voxel + stop - start, stop
-    stretches[n_stretches] = voxel
+    stretches[n_stretches] = len(runs)
     return n_stretches + 1
+
+
+@kernel
+def _spread(levels: np.ndarray, runs: np.ndarray, flat: np.ndarray) -> None:
+    voxel = np.uint64(0)
+    for run in range(len(runs)):
+        start, length = run_extent(runs, run)
+        for x in range(length):
+            flat[start + x] = levels[voxel + x]
+        voxel += length

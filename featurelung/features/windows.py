@@ -51,13 +51,14 @@ class Windows(Batch):
         is_inside = values < np.inf
         return values[is_inside], starts_of(is_inside.sum(axis=1))
 
-    def levels(self, binning: Binning, rim: int) -> tuple[Stack, np.ndarray]:
+    def levels(self, binning: Binning, rim: int) -> tuple[Stack, np.ndarray, np.ndarray]:
         bins = self.region.bins(*binning)
         padded = self.region.cached(
             (bins, self.radii), lambda: np.pad(self.region.binned(bins), self._margins)
         )
         levels = self._stacked(padded, rim)
-        return _as_stack(levels), levels.ravel()
+        stack = _as_stack(levels)
+        return stack, levels.ravel(), levels.take(stack.places)
 
     def outline(self, stack: Stack) -> tuple[Stack, np.ndarray]:
         if self.region.untrimmed is self.region:

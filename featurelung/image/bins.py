@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featurelung._jit import inlined, kernel
+from featurelung._jit import kernel
 
 ValueRange = Sequence[float] | None
 
@@ -48,27 +48,23 @@ class Bins(NamedTuple):
         return cls(low, 1 / width, n_levels)
 
 
+def levels_of(values: np.ndarray, starts: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """Return levels from 1 for lists of values, each of which has its row of `bins`.
+
+    Values are first rounded to float32. Those beyond the ends fall into the outer bins.
+    """
+    levels = np.empty(len(values), np.uint16)
+    _fill_levels(values.astype(np.float32, copy=False), starts, bins, levels)
+    return levels
+
+
 @kernel
-def place_levels(
-    values: np.ndarray, starts: np.ndarray, bins: np.ndarray, places: np.ndarray, flat: np.ndarray
+def _fill_levels(
+    values: np.ndarray, starts: np.ndarray, bins: np.ndarray, levels: np.ndarray
 ) -> None:
-    """Write the level of each float32 value to its place. Each list has its row of `bins`."""
     for region in range(len(bins)):
-        low, density, n_levels = bins[region, 0], bins[region, 1], bins[region, 2]
+        low, density, last = bins[region, 0], bins[region, 1], bins[region, 2] - 1
         for voxel in range(np.uint64(starts[region]), np.uint64(starts[region + 1])):
-            flat[places[voxel]] = _level_of(values[voxel], low, density, n_levels)
-
-
-@kernel
-def turn_into_levels(values: np.ndarray, starts: np.ndarray, bins: np.ndarray) -> None:
-    """Overwrite lists of float32 values with their levels. Each list has its row of `bins`."""
-    for region in range(len(bins)):
-        low, density, n_levels = bins[region, 0], bins[region, 1], bins[region, 2]
-        for voxel in range(np.uint64(starts[region]), np.uint64(starts[region + 1])):
-            values[voxel] = _level_of(values[voxel], low, density, n_levels)
-
-
-@inlined
-def _level_of(value: float, low: float, density: float, n_levels: float) -> np.int32:
-    """Count from 1. Values beyond the ends fall into the outer bins."""
-    return np.int32(np.int32(min(max((value - low) * density + _NUDGE, 0.0), n_levels - 1.0)) + 1)
+            levels[voxel] = (
+                np.int32(min(max((values[voxel] - low) * density + _NUDGE, 0.0), last)) + 1
+            )

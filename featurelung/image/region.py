@@ -10,7 +10,7 @@ import numpy as np
 
 from featurelung.execution.cache import Memo
 from featurelung.image.arrays import bounding_box, resize, to_unit_range
-from featurelung.image.bins import Bins, ValueRange, turn_into_levels
+from featurelung.image.bins import Bins, ValueRange, levels_of
 from featurelung.image.loaded import LoadedImage, once
 
 HU_RANGE = (-1000.0, 400.0)
@@ -156,9 +156,8 @@ class Region(Memo):
 
     def binned(self, bins: Bins) -> np.ndarray:
         """Return the box with the levels of these bins inside the mask, and 0 outside it."""
-        values, levels = self.voxels.astype(np.float32), np.zeros(self.mask.shape, np.uint16)
-        turn_into_levels(values, np.array([0, len(values)]), np.array([bins], float))
-        levels[self.mask] = values
+        levels, starts = np.zeros(self.mask.shape, np.uint16), np.array([0, self.area])
+        levels[self.mask] = levels_of(self.voxels, starts, np.array([bins], float))
         return levels
 
     def picture(self, side: int, value_range: ValueRange, *, crop: bool = True) -> np.ndarray:

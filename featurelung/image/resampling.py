@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from featurelung._jit import kernel
+from featurelung._jit import inlined, kernel
 from featurelung.image.arrays import bounding_box, grow_box, is_empty
 from featurelung.io.grid import Box, Grid
 
 # A cubic spline feels a voxel this far away by less than a millionth.
 SPLINE_REACH = 12
+_OFF_DIAGONAL = list(permutations(range(3), 2))
 
 
 def resample(
@@ -30,20 +31,20 @@ def resample(
     if margin:
         padded = np.pad(values, margin, mode="edge")
         values = ndimage.spline_filter(padded, output=np.float32)
-    turn = (target.steps @ source.inverse).tolist()
-    if any(abs(turn[i][j]) * target.extent[i] > 0.01 for i, j in permutations(range(3), 2)):
+    (start, turn), extent = _relation(source, target), target.extent
+    if any(abs(turn[i][j]) * extent[i] > 0.01 for i, j in _OFF_DIAGONAL):
         turned = _resample_obliquely(values, source, target, order, margin)
         return turned >= 0.5 if is_mask else turned
-    start = (target.origin - source.origin) @ source.inverse
     indices = [start[axis] + turn[axis][axis] * target.places(axis) for axis in range(3)]
     indices[0] = source.slice_index(indices[0])
-    indices = [_without_rounding_error(along) + margin for along in indices]
     if order == 0:
-        nearest = _take_nearest(values, indices)
+        nearest = _take_nearest(values, [_without_rounding_error(along) for along in indices])
         return nearest.view(bool) if is_mask else nearest
-    taps = [_taps(along, side, order) for along, side in zip(indices, values.shape, strict=True)]
+    taps = [
+        _taps(along, margin, side, order) for along, side in zip(indices, values.shape, strict=True)
+    ]
     result = np.empty(target.shape, bool if is_mask else np.float32)
-    values = np.require(values, requirements=["C", "W"])
+    values = np.array(values, order="C", copy=None if values.flags.writeable else True)
     _interpolate(values, *taps[0], *taps[1], *taps[2], is_mask, result)
     return result
 
@@ -72,20 +73,33 @@ def resample_mask(
 
 def covering_box(grid: Grid, other: Grid) -> Box:
     """Return the box of a grid that holds another grid's voxels."""
-    turn = other.steps @ grid.inverse
-    middle = (other.centre - grid.origin) @ grid.inverse
-    half = np.dot([steps + 1 for steps in other.extent], np.abs(turn)) / 2
-    ends = np.array([middle - half, middle + half])
-    ends[:, 0] = grid.slice_index(ends[:, 0])
-    lows, highs = _without_rounding_error(ends).tolist()
-    return tuple(
-        slice(min(max(math.ceil(low), 0), side), min(max(math.floor(high) + 1, 0), side))
-        for low, high, side in zip(lows, highs, grid.shape, strict=True)
-    )
+    (start, turn), (depth, height, width) = _relation(grid, other), other.extent
+    box = []
+    for axis, (side, z, y, x) in enumerate(zip(grid.shape, *turn, strict=True)):
+        middle = start[axis] + (depth * z + height * y + width * x) / 2
+        half = ((depth + 1) * abs(z) + (height + 1) * abs(y) + (width + 1) * abs(x)) / 2
+        low, high = middle - half, middle + half
+        if axis == 0:
+            low, high = grid.slice_index(np.array([low, high])).tolist()
+        first, stop = math.ceil(_snapped(low)), math.floor(_snapped(high)) + 1
+        box.append(slice(min(max(first, 0), side), min(max(stop, 0), side)))
+    return tuple(box)
+
+
+def _relation(grid: Grid, other: Grid) -> tuple[list[float], list[list[float]]]:
+    """Return another grid's origin and steps, counted in the steps of a grid."""
+    inverse = grid.inverse
+    return (other.origin - grid.origin).dot(inverse).tolist(), other.steps.dot(inverse).tolist()
+
+
+@inlined
+def _snapped(index: float) -> float:
+    """Keep a point halfway between two voxels exactly there, in whichever format it came."""
+    half = round(2 * index) / 2
+    return half if abs(index - half) < 1e-4 else index
 
 
 def _without_rounding_error(indices: np.ndarray) -> np.ndarray:
-    """Keep a point halfway between two voxels exactly there, in whichever format it came."""
     flat = indices.flatten()
     _snap_to_halves(flat)
     return flat.reshape(indices.shape)
@@ -94,8 +108,7 @@ def _without_rounding_error(indices: np.ndarray) -> np.ndarray:
 @kernel
 def _snap_to_halves(indices: np.ndarray) -> None:
     for place, index in enumerate(indices):
-        half = np.rint(2 * index) / 2
-        indices[place] = half if abs(index - half) < 1e-4 else index
+        indices[place] = _snapped(index)
 
 
 def _take_nearest(values: np.ndarray, indices: list[np.ndarray]) -> np.ndarray:
@@ -112,18 +125,21 @@ def _take_nearest(values: np.ndarray, indices: list[np.ndarray]) -> np.ndarray:
     return result
 
 
-def _taps(indices: np.ndarray, side: int, order: int) -> tuple[np.ndarray, np.ndarray]:
+def _taps(indices: np.ndarray, margin: int, side: int, order: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the neighbours that each new voxel reads along one axis, and their weights."""
     shape = len(indices), order + 1
     neighbours, weights = np.empty(shape, np.uint32), np.empty(shape)
-    _fill_taps(indices, side, neighbours, weights)
+    _fill_taps(indices, margin, side, neighbours, weights)
     return neighbours, weights
 
 
 @kernel
-def _fill_taps(indices: np.ndarray, side: int, neighbours: np.ndarray, weights: np.ndarray) -> None:
+def _fill_taps(
+    indices: np.ndarray, margin: int, side: int, neighbours: np.ndarray, weights: np.ndarray
+) -> None:
     n_taps = weights.shape[1]
-    for voxel, index in enumerate(indices):
+    for voxel in range(len(indices)):
+        index = _snapped(indices[voxel]) + margin
         for tap in range(n_taps):
             neighbour = np.floor(index) + tap + 1 - n_taps // 2
             linear = 1 - abs(neighbour - index)

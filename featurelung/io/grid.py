@@ -88,7 +88,7 @@ class Grid:
         """The unit vector at a right angle to the slices, towards the later ones."""
         (a, b, c), (d, e, f) = self.steps[1:].tolist()
         normal = np.array([e * c - f * b, f * a - d * c, d * b - e * a])
-        return normal / math.copysign(math.hypot(*normal), normal @ self.steps[0])
+        return normal / math.copysign(math.hypot(*normal.tolist()), normal.dot(self.steps[0]))
 
     @property
     def heights(self) -> np.ndarray:
@@ -144,7 +144,7 @@ class Grid:
     @property
     def centre(self) -> np.ndarray:
         """The point halfway between the outermost voxels."""
-        return self.origin + np.dot(self.extent, self.steps) / 2
+        return self.origin + np.array(self.extent).dot(self.steps) / 2
 
     def corners(self) -> np.ndarray:
         """Return the centres of the eight outermost voxels."""
@@ -152,14 +152,14 @@ class Grid:
 
     def crop(self, box: Box) -> Grid:
         """Return the grid of a box of voxels."""
-        kept = [range(side)[span] for side, span in zip(self.shape, box, strict=True)]
-        shape, start, offsets = tuple(map(len, kept)), [float(axis[0]) for axis in kept], None
+        z, y, x = (range(side)[span] for side, span in zip(self.shape, box, strict=True))
+        shape, start, offsets = (len(z), len(y), len(x)), np.array([z[0], y[0], x[0]], float), None
         if shape == self.shape:
             return self
         if self.offsets is not None:
-            start[0] = self.offsets[kept[0][0]]
+            start[0] = self.offsets[z[0]]
             offsets = self.offsets[box[0]] - start[0] if shape[0] > 1 else None
-        part = Grid(shape, self.origin + np.dot(start, self.steps), self.steps, offsets)
+        part = Grid(shape, self.origin + start.dot(self.steps), self.steps, offsets)
         if "inverse" in vars(self):
             vars(part)["inverse"] = self.inverse
         return part
@@ -171,7 +171,7 @@ class Grid:
     def turned(self, layout: Layout) -> Grid:
         """Return the grid of the array that `layout.to_standard` gives."""
         shape = tuple(self.shape[axis] for axis in layout.axes)
-        origin, steps, offsets = self.origin, self.steps[list(layout.axes)], self.offsets
+        origin, steps, offsets = self.origin, self.steps.take(layout.axes, 0), self.offsets
         for axis in layout.flips:
             last = self.extent[layout.axes[axis]]
             origin = origin + last * steps[axis]

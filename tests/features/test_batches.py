@@ -14,7 +14,7 @@ import featurelung as fl
 from featurelung.execution.call import collecting_failures
 from featurelung.features import batch
 from featurelung.features.matrices import zones
-from featurelung.features.stack import STRETCH, Stack
+from featurelung.features.stack import STRETCH
 from featurelung.io import files
 
 
@@ -66,13 +66,15 @@ def test_a_row_does_not_depend_on_its_batch(ndim, aggregation, bins, monkeypatch
     assert len(labellings) > 2
 
 
-def test_stretches_cover_every_voxel_once():
-    mask = np.random.default_rng(0).random((5, 3 * STRETCH)) < [[1], [0.01], [0], [0.5], [1]]
-    stack = Stack.of_masks([mask, mask[:1, :3]], 1)
-    np.testing.assert_array_equal(stack.places, np.flatnonzero(stack.mask))
-    assert stack.starts.tolist() == [0, mask.sum(), mask.sum() + 3]
-    assert stack.stretches[[0, -1]].tolist() == [0, len(stack.places)]
-    assert all(0 <= np.ptp(own) < STRETCH for own in np.split(stack.places, stack.stretches[1:-1]))
+@pytest.mark.parametrize("kind", [fl.GLSZMFeatures, fl.NGTDMFeatures, fl.NGLDMFeatures])
+def test_rows_longer_than_a_stretch_measure_as_columns_do(kind):
+    rng = np.random.default_rng(0)
+    mask = rng.random((5, 3 * STRETCH)) < [[1], [0.01], [0], [0.5], [1]]
+    pixels = rng.integers(0, 4, mask.shape)
+    wide, tall = (
+        fl.LungImage(turn(pixels), masks={"lung": turn(mask)}) for turn in (np.array, np.transpose)
+    )
+    np.testing.assert_allclose(*kind().fit_transform([wide, tall]))
 
 
 def test_a_bad_image_costs_only_itself(tmp_path, monkeypatch):

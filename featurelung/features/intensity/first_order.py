@@ -27,7 +27,7 @@ from featurelung.features.intensity.volume_histogram import (
     steps_of_width,
 )
 from featurelung.features.levels import LevelExtractor
-from featurelung.image.bins import turn_into_levels
+from featurelung.image.bins import levels_of
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.region import Region
 
@@ -124,8 +124,9 @@ class IntensityFeatures(LevelExtractor):
         ordered, starts = batch.sorted_values()
         parts = [statistics(ordered, starts)]
         if self.histogram:
-            levels, bins = ordered.astype(np.float32), batch.bins(self._binning())
-            turn_into_levels(levels, starts, bins)
+            bins = batch.bins(self._binning())
+            # In float32, so that `statistics` is not compiled for another type.
+            levels = levels_of(ordered, starts, bins).astype(np.float32)
             parts.append(statistics(levels, starts)[:, : len(STATISTICS)])
             parts.append(shape_of_histogram(levels, starts, bins))
         if self.densitometry:

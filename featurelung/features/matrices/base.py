@@ -71,7 +71,7 @@ class Levels(Memo):
 
     def __init__(self, batch: Batch, binning: Binning, rim: int, aggregation: str) -> None:
         super().__init__()
-        self.stack, self.flat = batch.levels(binning, rim)
+        self.stack, self.flat, self.of_voxels = batch.levels(binning, rim)
         shape, bounds = self.stack.mask.shape, self.stack.bounds
         self.ndim = len(shape) if aggregation == "3d" else 2
         self.offsets = offsets_in(shape[-self.ndim :])
@@ -83,28 +83,25 @@ class Levels(Memo):
             self.n_levels = self.n_levels.repeat(len(slices))
         self.n_voxels = self.starts[1:] - self.starts[:-1]
         self.highest = int(self.n_levels.max())
-        self.of_voxels, self.present, self.present_starts = _list_levels(
-            self.flat, self.stack.places, self.starts, self.highest
-        )
+        self.present, self.present_starts = _list_levels(self.of_voxels, self.starts, self.highest)
 
 
 @kernel
 def _list_levels(
-    flat: np.ndarray, places: np.ndarray, starts: np.ndarray, highest: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    of_voxels, is_present = np.empty(len(places), np.uint16), np.zeros(highest + 1, np.uint16)
-    present = np.empty(min(len(places), len(starts) * highest) + 1, np.uint16)
+    of_voxels: np.ndarray, starts: np.ndarray, highest: int
+) -> tuple[np.ndarray, np.ndarray]:
+    is_present = np.zeros(highest + 1, np.uint16)
+    present = np.empty(min(len(of_voxels), len(starts) * highest) + 1, np.uint16)
     present_starts, found = np.zeros(len(starts), np.int64), np.uint64(0)
     for part in range(len(starts) - 1):
         for voxel in span(starts, part):
-            level = of_voxels[voxel] = flat[places[voxel]]
-            is_present[level] = 1
+            is_present[of_voxels[voxel]] = 1
         for each in range(len(is_present)):
             present[found] = each
             found += is_present[each]
             is_present[each] = 0
         present_starts[part + 1] = found
-    return of_voxels, present, present_starts
+    return present, present_starts
 
 
 @parameters

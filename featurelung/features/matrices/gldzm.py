@@ -12,6 +12,7 @@ from featurelung.features.batch import Batch
 from featurelung.features.matrices.base import Levels, Offsets, TextureExtractor
 from featurelung.features.matrices.formulas import size_feature_names
 from featurelung.features.matrices.zones import zones_in
+from featurelung.features.stack import run_extent
 
 
 @parameters
@@ -54,14 +55,14 @@ class GLDZMFeatures(TextureExtractor):
 def _count_steps_out(runs: np.ndarray, strides: Offsets, flat: np.ndarray) -> None:
     """Fill in city-block distances: along each run and from earlier ones, then from later ones."""
     for run in range(len(runs)):
-        start, length = np.uint64(runs[run, 0]), np.uint64(runs[run, 1] - runs[run, 0])
+        start, length = run_extent(runs, run)
         for x in range(length):
             steps = min(np.uint16(x + np.uint64(1)), np.uint16(length - x))
             for axis in range(len(strides)):
                 steps = min(steps, np.uint16(flat[start - np.uint64(strides[axis]) + x] + 1))
             flat[start + x] = steps
     for run in range(len(runs) - 1, -1, -1):
-        start, length = np.uint64(runs[run, 0]), np.uint64(runs[run, 1] - runs[run, 0])
+        start, length = run_extent(runs, run)
         for x in range(length):
             steps = flat[start + x]
             for axis in range(len(strides)):

@@ -10,7 +10,7 @@ from featurelung.features.batch import Batch
 from featurelung.features.matrices.base import Levels, Offsets, TextureExtractor
 from featurelung.features.matrices.cells import tally
 from featurelung.features.matrices.formulas import size_feature_names, size_features
-from featurelung.features.stack import STRETCH, span, stretch_extent
+from featurelung.features.stack import run_extent, span, stretch_buffer, stretch_extent
 
 _SIZES = np.arange(1, 28)
 
@@ -48,7 +48,7 @@ class NGLDMFeatures(TextureExtractor):
     def _describe(self, levels: Levels, batch: Batch) -> np.ndarray:
         stack, tolerance = levels.stack, int(self.tolerance)
         n_alike = _count_alike(
-            levels.flat, stack.places, stack.stretches, levels.offsets, tolerance
+            levels.flat, stack.runs, stack.stretches, len(stack.places), levels.offsets, tolerance
         )
         cells = tally(levels.of_voxels, n_alike, levels.starts, levels.highest, len(_SIZES))
         return size_features(cells, levels.highest, _SIZES, levels.n_voxels)
@@ -56,12 +56,18 @@ class NGLDMFeatures(TextureExtractor):
 
 @kernel
 def _count_alike(
-    flat: np.ndarray, places: np.ndarray, stretches: np.ndarray, offsets: Offsets, tolerance: int
+    flat: np.ndarray,
+    runs: np.ndarray,
+    stretches: np.ndarray,
+    n_voxels: int,
+    offsets: Offsets,
+    tolerance: int,
 ) -> np.ndarray:
     """Count the neighbours of each voxel that are alike."""
-    n_alike, counts = np.empty(len(places), np.uint16), np.empty(STRETCH, np.uint16)
+    n_alike, counts = np.empty(n_voxels, np.uint16), stretch_buffer(offsets[-1])
+    voxel = np.uint64(0)
     for stretch in range(len(stretches) - 1):
-        first, length = stretch_extent(places, stretches, stretch, len(flat) - offsets[-1])
+        first, length = stretch_extent(runs, stretches, stretch, len(flat) - offsets[-1])
         for x in range(length):
             level, count = np.int16(flat[first + x]), np.uint16(0)
             # The outside is 0, and never alike.
@@ -75,6 +81,9 @@ def _count_alike(
                 after = flat[first + np.uint64(offsets[direction]) + x]
                 count = np.uint16(count + (np.uint16(after - low) <= width))
             counts[x] = count
-        for voxel in span(stretches, stretch):
-            n_alike[voxel] = counts[places[voxel] - first]
+        for run in span(stretches, stretch):
+            start, length = run_extent(runs, run)
+            for x in range(length):
+                n_alike[voxel + x] = counts[start - first + x]
+            voxel += length
     return n_alike

@@ -9,7 +9,7 @@ from featurelung._jit import kernel
 from featurelung.features.batch import Batch
 from featurelung.features.matrices.base import Levels, Offsets, TextureExtractor
 from featurelung.features.matrices.cells import take
-from featurelung.features.stack import STRETCH, span, stretch_extent
+from featurelung.features.stack import run_extent, span, stretch_buffer, stretch_extent
 
 # IBSI's value for the coarseness of a flat region.
 _FLAT = 1e6
@@ -43,7 +43,7 @@ class NGTDMFeatures(TextureExtractor):
         stack = levels.stack
         return _describe_tones(
             levels.of_voxels,
-            *_compare(levels.flat, stack.places, stack.stretches, levels.offsets),
+            *_compare(levels.flat, stack.runs, stack.stretches, len(stack.places), levels.offsets),
             levels.starts,
             levels.present,
             levels.present_starts,
@@ -53,13 +53,14 @@ class NGTDMFeatures(TextureExtractor):
 
 @kernel
 def _compare(
-    flat: np.ndarray, places: np.ndarray, stretches: np.ndarray, offsets: Offsets
+    flat: np.ndarray, runs: np.ndarray, stretches: np.ndarray, n_voxels: int, offsets: Offsets
 ) -> tuple[np.ndarray, np.ndarray]:
     """Count each voxel's n neighbours, and find n times its distance from their mean."""
-    n_around, gaps = np.empty(len(places), np.uint16), np.empty(len(places), np.uint16)
-    found = np.empty(2 * STRETCH, np.uint16)
+    n_around, gaps = np.empty(n_voxels, np.uint16), np.empty(n_voxels, np.uint16)
+    counts, excesses = stretch_buffer(offsets[-1]), stretch_buffer(offsets[-1])
+    voxel = np.uint64(0)
     for stretch in range(len(stretches) - 1):
-        first, length = stretch_extent(places, stretches, stretch, len(flat) - offsets[-1])
+        first, length = stretch_extent(runs, stretches, stretch, len(flat) - offsets[-1])
         for x in range(length):
             total = count = np.uint16(0)
             # As one loop, these two would be too long to be unrolled and vectorised.
@@ -69,11 +70,13 @@ def _compare(
             for direction in range(len(offsets)):
                 after = flat[first + np.uint64(offsets[direction]) + x]
                 total, count = np.uint16(total + after), np.uint16(count + (after != 0))
-            found[x] = count
-            found[np.uint64(STRETCH) + x] = abs(np.int16(total - count * flat[first + x]))
-        for voxel in span(stretches, stretch):
-            x = places[voxel] - first
-            n_around[voxel], gaps[voxel] = found[x], found[np.uint64(STRETCH) + x]
+            counts[x], excesses[x] = count, abs(np.int16(total - count * flat[first + x]))
+        for run in span(stretches, stretch):
+            start, length = run_extent(runs, run)
+            for x in range(length):
+                n_around[voxel + x] = counts[start - first + x]
+                gaps[voxel + x] = excesses[start - first + x]
+            voxel += length
     return n_around, gaps
 
 

@@ -11,7 +11,7 @@ from featurelung._jit import inlined, kernel
 from featurelung.features.matrices.base import Levels, Offsets, steps
 from featurelung.features.matrices.cells import tally
 from featurelung.features.matrices.formulas import size_features
-from featurelung.features.stack import STRETCH, span, stretch_extent
+from featurelung.features.stack import span, stretch_buffer, stretch_extent
 
 
 class Zones(NamedTuple):
@@ -48,7 +48,13 @@ def zones_in(levels: Levels) -> Zones:
             2 ** levels.offsets[-1].bit_length(),
         )
         zone_of, level_of = _label(
-            levels.flat, stack.places, stack.stretches, offsets, ring_size, *_joins(levels.ndim)
+            levels.flat,
+            stack.runs,
+            stack.stretches,
+            len(stack.places),
+            offsets,
+            ring_size,
+            *_joins(levels.ndim),
         )
         return Zones(zone_of[:-1], level_of, zone_of[levels.starts].astype(np.int64))
 
@@ -96,8 +102,9 @@ def _joins(ndim: int) -> tuple[np.ndarray, np.ndarray]:
 @kernel
 def _label(
     flat: np.ndarray,
-    places: np.ndarray,
+    runs: np.ndarray,
     stretches: np.ndarray,
+    n_voxels: int,
     offsets: Offsets,
     ring_size: int,
     first: np.ndarray,
@@ -108,17 +115,16 @@ def _label(
     In noisy lung no branch on a level is predictable, so each voxel takes a new label for now, and
     keeps it only if no earlier neighbour has its level.
     """
-    n_inside = len(places)
-    zone_of, parent = np.empty(n_inside + 1, np.uint32), np.empty(n_inside + 1, np.uint32)
-    level_of, recent = np.empty(n_inside + 1, np.uint16), np.empty(ring_size, np.uint32)
+    zone_of, parent = np.empty(n_voxels + 1, np.uint32), np.empty(n_voxels + 1, np.uint32)
+    level_of, recent = np.empty(n_voxels + 1, np.uint16), np.empty(ring_size, np.uint32)
     back = np.zeros(len(offsets) + 1, np.int64)
     for direction in range(len(offsets)):
         back[direction] = offsets[direction]
     wrap = len(recent) - 1
-    n_labels = np.uint64(0)
-    alikes = np.empty(STRETCH, np.uint16)
+    n_labels = voxel = np.uint64(0)
+    alikes = stretch_buffer(offsets[-1])
     for stretch in range(len(stretches) - 1):
-        start, length = stretch_extent(places, stretches, stretch, len(flat))
+        start, length = stretch_extent(runs, stretches, stretch, len(flat))
         # A bit for each earlier neighbour of the same level.
         for x in range(length):
             level, bits = flat[start + x], np.uint16(0)
@@ -126,21 +132,22 @@ def _label(
                 is_alike = flat[start - np.uint64(offsets[direction]) + x] == level
                 bits = np.uint16(bits | is_alike << direction)
             alikes[x] = bits
-        for voxel in span(stretches, stretch):
-            place = np.int64(places[voxel])
-            level, alike = flat[places[voxel]], alikes[places[voxel] - start]
-            slot = np.uint64(place & wrap)
-            recent[slot] = parent[n_labels] = n_labels
-            level_of[n_labels] = level
-            n_labels += np.uint64(alike == 0)
-            label = recent[np.uint64((place - back[first[alike]]) & wrap)]
-            recent[slot] = zone_of[voxel] = label
-            rest = others[alike]
-            while rest:
-                mine = _root(parent, label)
-                theirs = _root(parent, recent[np.uint64((place - back[first[rest]]) & wrap)])
-                parent[mine] = parent[theirs] = min(mine, theirs)
-                rest = others[rest]
+        for run in span(stretches, stretch):
+            for place in range(runs[run, 0], runs[run, 1]):
+                level, alike = flat[np.uint64(place)], alikes[np.uint64(place) - start]
+                slot = np.uint64(place & wrap)
+                recent[slot] = parent[n_labels] = n_labels
+                level_of[n_labels] = level
+                n_labels += np.uint64(alike == 0)
+                label = recent[np.uint64((place - back[first[alike]]) & wrap)]
+                recent[slot] = zone_of[voxel] = label
+                voxel += np.uint64(1)
+                rest = others[alike]
+                while rest:
+                    mine = _root(parent, label)
+                    theirs = _root(parent, recent[np.uint64((place - back[first[rest]]) & wrap)])
+                    parent[mine] = parent[theirs] = min(mine, theirs)
+                    rest = others[rest]
     # Parents come first, so each label's parent holds its zone by the time that it is reached.
     n_zones = np.uint64(0)
     for old in range(n_labels):
@@ -148,9 +155,9 @@ def _label(
         level_of[n_zones], parent[old] = level_of[old], n_zones
         parent[old] = parent[owner]
         n_zones += np.uint64(owner == old)
-    for each in range(n_inside):
+    for each in range(n_voxels):
         zone_of[each] = parent[zone_of[each]]
-    zone_of[n_inside] = n_zones
+    zone_of[n_voxels] = n_zones
     return zone_of, level_of[:n_zones]
 
 
