@@ -55,7 +55,10 @@ class Stack:
         """Stack masks of any shapes."""
         shapes = np.array([mask.shape for mask in masks]) + rim
         bounds = starts_of(shapes[:, 0])
-        stacked = np.zeros((bounds[-1] + 2, *shapes[:, 1:].max(axis=0)), bool)
+        shape = int(bounds[-1]) + 2, *shapes[:, 1:].max(axis=0).tolist()
+        if math.prod(shape) >= 2**32:
+            raise ValueError(f"has a region too large for steps of {rim} voxels. Resample it")
+        stacked = np.zeros(shape, bool)
         inner = stacked[(slice(rim, None),) * stacked.ndim]
         for bound, mask in zip(bounds.tolist(), masks, strict=False):
             inner[bound:][tuple(map(slice, mask.shape))] = mask

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -178,26 +178,22 @@ class _Work:
         filled = {position: region for position, region in regions.items() if region.mask.size}
         if len(filled) < len(regions):
             columns[list(regions)] = block.extractor._empty_value()
-        self._measure(block, filled, view)
+        for position, row in self._measure(block, filled, view).items():
+            columns[position] = row
         if block.name:
             for position in regions.keys() - self.errors.keys():
                 entries[position][block.name] = columns[position].tobytes()
 
-    def _measure(self, block: _Columns, regions: _Some[Region], view: _View) -> None:
-        columns = self.table[:, block.place]
+    def _measure(self, block: _Columns, regions: _Some[Region], view: _View) -> _Some[np.ndarray]:
         if regions and block.extractor._measures_batches() and block.takes_whole_regions():
             try:
                 rows = [block.measure(batch) for batch in view.batches(*regions.values())]
+                return dict(zip(regions, chain(*rows), strict=True))
             except Exception:
-                # Where there are several, only measuring them apart tells which is at fault.
                 if len(regions) == 1:
-                    return self._note_error(*regions, block.step)
-            else:
-                columns[list(regions)] = np.concatenate(rows)
-                return None
-        for position, row in self.each(block.measure_one, regions, block.step).items():
-            columns[position] = row
-        return None
+                    self._note_error(next(iter(regions)), block.step)
+                # Of several, only measuring them apart tells which is at fault.
+        return self.each(block.measure_one, regions, block.step)
 
     def _note_error(self, position: int, step: str) -> None:
         """Keep the error that is being handled, or raise it again if it is not the image's."""
