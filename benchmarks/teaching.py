@@ -1,6 +1,6 @@
 """Score and time PixelSegmenter, and write the tables of docs/teaching.md.
 
-python benchmarks/teaching.py [lesions] [speed] [--effusions FOLDER] [--cache FOLDER]
+python benchmarks/teaching.py [lesions] [speed] [--effusions FOLDER]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import time
 import numpy as np
 from harness import data_folder, markdown, publish
 from skimage.feature import multiscale_basic_features
+from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
 
 import featurelung as fl
@@ -61,10 +62,9 @@ def dice(images, region, masks=None):
     return fl.segmentation_metrics(truth, masks)["dice"]
 
 
-def lesions(memory):
+def lesions(network):
     patients, scores = external_patients(), {}
-    network = fl.DeepLabSegmenter(memory=memory)
-    lung_only = fl.DeepLabSegmenter(regions=("lung",), memory=memory)
+    lung_only = clone(network).set_params(regions=("lung",))
     for held, images in patients.items():
         slices = twelve_slices(patients, held)
         found = {"DeepLab": dice(network.transform(images), "lesion")}
@@ -142,23 +142,23 @@ def speed():
     publish(PAGE, "speed", markdown(rows))
 
 
-def effusions(folder, memory):
-    scans = fl.DeepLabSegmenter(memory=memory).transform(
-        fl.load_dataset(folder, sample="scan").images
-    )
-    scans = [scan for scan in scans if "effusion" in scan.annotated_regions]
-    finder = fl.PixelSegmenter("effusion", margin_mm=50, labelled="whole")
-    scores = fl.teach(finder, scans, cv=len(scans)).scores
-    voxel_ml = {scan.patient: np.prod(scan.spacing) / 1000 for scan in scans}
-    rows = [
-        {
-            "Patient": row.patient,
-            "Drawn, mL": f"{row.drawn_pixels * voxel_ml[row.patient]:.0f}",
-            "Found, mL": f"{row.found_pixels * voxel_ml[row.patient]:.0f}",
-            "Dice": f"{row.dice:.2f}",
-        }
-        for row in scores.sort_values("drawn_pixels", ascending=False).itertuples()
-    ]
+def effusions(folder, network):
+    scans = fl.load_dataset(folder, sample="scan").images
+    scans = network.transform([scan for scan in scans if "effusion" in scan.annotated_regions])
+    rows = []
+    for held in sorted(scans, key=lambda scan: -np.count_nonzero(scan.annotations["effusion"])):
+        finder = fl.PixelSegmenter("effusion", margin_mm=50, labelled="whole")
+        (scan,) = finder.fit([other for other in scans if other is not held]).transform([held])
+        drawn, found = scan.annotations["effusion"], scan.masks["effusion"]
+        voxel_ml = np.prod(scan.spacing) / 1000
+        rows.append(
+            {
+                "Patient": scan.patient,
+                "Drawn, mL": f"{drawn.sum() * voxel_ml:.0f}",
+                "Found, mL": f"{found.sum() * voxel_ml:.0f}",
+                "Dice": f"{2 * np.sum(drawn & found) / (drawn.sum() + found.sum()):.2f}",
+            }
+        )
     publish(PAGE, "effusions", markdown(rows))
 
 
@@ -167,10 +167,12 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="*", help="lesions, speed or both")
     parser.add_argument("--effusions", help="the folder of lung-ct-scans")
     parser.add_argument("--cache", default=True, help="a folder for DeepLab's masks")
+    parser.add_argument("--weights", default="shipped", help="an ONNX file to score instead")
     arguments = parser.parse_args()
+    network = fl.DeepLabSegmenter(weights=arguments.weights, memory=arguments.cache)
     if "lesions" in arguments.tables:
-        lesions(arguments.cache)
+        lesions(network)
     if "speed" in arguments.tables:
         speed()
     if arguments.effusions:
-        effusions(arguments.effusions, arguments.cache)
+        effusions(arguments.effusions, network)

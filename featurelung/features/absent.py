@@ -83,7 +83,7 @@ def _has_region(
         [len(extractor.get_feature_names_out()) for extractor in extractors],
     )
     has_region = np.ones(len(images), bool)
-    for row in np.flatnonzero(np.isnan(table[:, is_habitat]).all(axis=1)) if names else ():
+    for row in np.flatnonzero(np.isnan(table[:, is_habitat]).all(axis=1)).tolist() if names else ():
         masks = images[row].masks
         has_region[row] = any(masks[name].any() for name in names)
     return has_region
