@@ -58,7 +58,8 @@ class Plan:
     tumour_edge: float | None = None
     # Whether a slice with a lesion is seen again in mirror image, and the lesion maps are averaged.
     mirrors_lesions: bool = False
-    # On a scan, a tumour holds a ball of this radius, and a third of it reaches this logit.
+    # On a scan, a tumour holds a ball of this radius, and a third of it reaches this logit. The
+    # radius lies midway between the false candidates and the true, and the logit keeps the true.
     least_tumour_radius_mm: float | None = None
     sure_tumour_logit: float | None = None
 
@@ -91,7 +92,7 @@ PLANS = {
         least_tumour_peak=3.5,
         tumour_edge=-1.0,
         mirrors_lesions=True,
-        least_tumour_radius_mm=4.5,
+        least_tumour_radius_mm=5.5,
         sure_tumour_logit=5.0,
     ),
     "segnet": Plan(
