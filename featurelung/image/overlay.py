@@ -27,7 +27,11 @@ COLOURS: dict[str, Colour] = {
     "consolidation": (250, 235, 70),
     "tumour": (255, 70, 170),
 }
-_OTHER_COLOURS: tuple[Colour, ...] = ((235, 70, 30), (170, 130, 255), (140, 230, 230))
+# Enough for five lobes and one more region.
+_OTHER_COLOURS: tuple[Colour, ...] = (
+    *((235, 70, 30), (170, 130, 255), (140, 230, 230)),
+    *((150, 220, 60), (160, 100, 50), (60, 70, 230)),
+)
 _TEXT, MARGIN = 16, 6
 
 

@@ -27,6 +27,7 @@ from featurelung.image.overlay import (
     window_of,
     write_text,
 )
+from featurelung.lungs.regions import FINDINGS
 
 _LUNGS = ("lung", "right_lung", "left_lung")
 # The classes of `AERATION`, from air to tissue.
@@ -169,10 +170,12 @@ def _slices_to_show(scan: LoadedImage) -> list[int]:
     held = np.flatnonzero(sum(areas.values()))
     held = held if len(held) else np.arange(scan.shape[0])
     spread = held[spread_evenly(_N_AXIAL, len(held))].tolist()
-    peaks = {int(a.argmax()) for name, a in areas.items() if name not in _LUNGS and a.any()}
-    for peak in sorted(peaks)[:_N_AXIAL]:
+    # Findings come first, so that a user's many regions cannot crowd them out.
+    names = sorted((n for n in areas if n not in _LUNGS), key=lambda name: name not in FINDINGS)
+    peaks = list(dict.fromkeys(int(areas[n].argmax()) for n in names if areas[n].any()))[:_N_AXIAL]
+    for peak in peaks:
         spread.pop(int(np.abs(np.array(spread) - peak).argmin()))
-    return sorted({*spread, *sorted(peaks)[:_N_AXIAL]})
+    return sorted({*spread, *peaks})
 
 
 def _tiled(pictures: list[np.ndarray]) -> np.ndarray:

@@ -6,7 +6,7 @@ from helpers import apply
 
 import featurelung as fl
 from featurelung.image.overlay import overlay
-from featurelung.lungs.sheet import sheet
+from featurelung.lungs.sheet import _slices_to_show, sheet
 
 
 def test_the_sheet_has_the_head_up_and_the_left_at_the_right():
@@ -39,3 +39,11 @@ def test_the_sheet_maps_density_and_shows_a_mass_in_the_soft_tissue_window():
     assert coronal[row, 4 * 68].tolist() == [215, 40, 40]
     # 40 HU is the middle of that window, and nearly white in the lung's.
     assert axial[192, 4 * 68].tolist() == [128] * 3
+
+
+def test_many_regions_do_not_crowd_out_the_tumours_slice():
+    lung = np.ones((20, 8, 8), bool)
+    levels = np.arange(20)[:, None, None]
+    masks = {f"part{z}": lung & (levels == z) for z in range(8)}
+    masks |= {"lung": lung, "tumour": lung & (levels == 17)}
+    assert 17 in _slices_to_show(fl.LungImage(lung, masks=masks).load())
