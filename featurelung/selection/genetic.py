@@ -23,7 +23,6 @@ from featurelung.metrics.survival import is_survival
 from featurelung.model_selection.folds import PatientFolds
 from featurelung.model_selection.holdout import TooFewPatientsError
 from featurelung.selection.base import Rows, SupervisedSelector
-from featurelung.selection.evidence import EvidenceFitness
 from featurelung.selection.fitness import (
     RIDGE_PENALTY,
     EstimatorFitness,
@@ -31,6 +30,7 @@ from featurelung.selection.fitness import (
     RidgeFitness,
     standardised,
 )
+from featurelung.selection.predictive import PredictiveFitness
 from featurelung.selection.svm import KernelFitness
 from featurelung.survival.cox import CoxModel
 
@@ -39,13 +39,16 @@ Score = Callable[[np.ndarray], float]
 
 @parameters
 class GeneticSelector(MetaEstimatorMixin, SupervisedSelector):
-    """Evolve the subset of features that the data support best.
+    """Evolve a small subset of features that should predict new patients well.
 
-    By default, a subset's fitness is its probability in a Bayesian linear model, in which each
-    patient counts once and each feature must pay for its place. It keeps next to nothing of noise,
-    and finds pairs that help only together. With an `estimator` or `scoring`, fitness is a
-    cross-validated score instead, which finds luck in a wide table. Either was chosen for being
-    high on the training data, so it is no estimate of the score on new data.
+    By default, a subset's fitness is the percentage of the outcome's variance that it is expected
+    to explain, judged against the Bayesian mean of all linear models. Each patient counts once, and
+    each feature must pay for its place. It keeps next to nothing of noise, and finds pairs that
+    help only together.
+
+    With an `estimator` or `scoring`, fitness is a cross-validated score instead, which finds luck
+    in a wide table. Either was chosen for being high on the training data, so it is no estimate of
+    the score on new data.
 
     Parameters
     ----------
@@ -72,7 +75,7 @@ class GeneticSelector(MetaEstimatorMixin, SupervisedSelector):
         The fittest subsets, which pass on unchanged.
     size_penalty : float
         What keeping all the features costs, in units of the fitness. The default fitness
-        has its own price for a feature, beside which 0.01 is nothing.
+        has its own price for a feature besides.
     n_jobs : int, optional
         Subsets that a given estimator scores at once.
     random_state : int, optional
@@ -136,10 +139,10 @@ class GeneticSelector(MetaEstimatorMixin, SupervisedSelector):
         X, y, classifies = self._checked(X, y)
         rows, seed = Rows.of(X, groups), draw_seed(self.random_state)
         max_features = self.max_features or X.shape[1]
-        score: Score
+        score: Score | PredictiveFitness
         if self.estimator is None and self.scoring is None:
-            score = evidence = EvidenceFitness(X, y, rows, classifies)
-            candidates, promising = evidence.candidates, evidence.promising(max_features)
+            score = PredictiveFitness(X, y, rows, classifies, seed)
+            candidates, promising = score.candidates, score.promising(max_features)
         else:
             score = self._cross_validation(X, y, groups, classifies, seed)
             candidates, promising = np.arange(X.shape[1]), []
@@ -167,8 +170,10 @@ class GeneticSelector(MetaEstimatorMixin, SupervisedSelector):
             state["cv"] = getattr(self, "_listed_cv", None) or []  # A generator does not pickle.
         return state
 
-    def _fitness(self, score: Score, subsets: list[np.ndarray]) -> list[float]:
-        if isinstance(score, EvidenceFitness | RidgeFitness) or effective_n_jobs(self.n_jobs) == 1:
+    def _fitness(self, score: Score | PredictiveFitness, subsets: list[np.ndarray]) -> list[float]:
+        if isinstance(score, PredictiveFitness):
+            scores = score(subsets).tolist()
+        elif isinstance(score, RidgeFitness) or effective_n_jobs(self.n_jobs) == 1:
             scores = [score(subset) for subset in subsets]
         else:
             scores = Parallel(self.n_jobs)(delayed(score)(subset) for subset in subsets)

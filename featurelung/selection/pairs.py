@@ -1,8 +1,8 @@
-"""Finding the pair of columns that says most about a model's residuals, among all pairs."""
+"""Finding pairs of columns that help only together, among all pairs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,9 +11,64 @@ from featurelung.selection.base import Rows
 _BLOCK = 128
 # Single precision cannot tell columns apart whose correlation is nearer to 1 than this.
 _LEAST_DIFFERENCE = 1e-5
+# Only a large effect can be told from the luckiest of so many pairs.
+_PAIR_PENALTY = 1.0
+_MOST_PAIRS = 10
 
 
-def best_contrast(
+def helpful_pairs(
+    columns: np.ndarray, chosen: np.ndarray, targets: np.ndarray, rows: Rows, penalty: float
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Yield the pairs that add more to the chosen columns than either member, and than luck, would.
+
+    With each comes its part in the fit of the targets.
+    """
+    n_columns, pair_penalty = columns.shape[1], _PAIR_PENALTY / rows.n_patients
+    if n_columns < 2:
+        return
+    model = Regression(targets, rows.n_patients)
+    for column in chosen.T:
+        model = model.plus(column, penalty)
+    # Half of the terms are contrasts, and half products.
+    log_n_terms = np.log(n_columns * (n_columns - 1))
+    for search in (_best_contrast, _best_product):
+        for _ in range(_MOST_PAIRS):
+            pair, term = search(columns, model.residuals, rows)
+            together, *alone = model.gains(np.column_stack([term, columns[:, pair]]), pair_penalty)
+            if together - max(0, *alone) <= log_n_terms:
+                break
+            model = model.plus(term, pair_penalty)
+            # A ridge slope is the column's product with the residuals over its penalty.
+            yield pair, np.outer(term, term @ model.residuals / pair_penalty)
+
+
+class Regression:
+    """A Bayesian ridge regression that grows one column at a time."""
+
+    def __init__(
+        self, targets: np.ndarray, n_patients: int, basis: np.ndarray | None = None
+    ) -> None:
+        self.targets, self.n_patients = targets, n_patients
+        # The hat matrix is this times its transpose.
+        self.basis = np.empty((len(targets), 0)) if basis is None else basis
+        self.residuals = targets - self.basis @ (self.basis.T @ targets)
+
+    def gains(self, columns: np.ndarray, penalty: float) -> np.ndarray:
+        """Return how much each column would raise the log evidence."""
+        unspent = penalty + np.sum(columns**2, 0) - np.sum((self.basis.T @ columns) ** 2, 0)
+        moments = self.residuals.T @ columns
+        explained = np.sum(moments * np.linalg.solve(self.targets.T @ self.residuals, moments), 0)
+        fit = (1 - self.n_patients) / 2 * np.log1p(-explained / unspent)
+        return fit - self.targets.shape[1] / 2 * np.log(unspent / penalty)
+
+    def plus(self, column: np.ndarray, penalty: float) -> Regression:
+        """Return the regression with one more column."""
+        new = column - self.basis @ (self.basis.T @ column)
+        basis = np.column_stack([self.basis, new / np.sqrt(penalty + column @ new)])
+        return Regression(self.targets, self.n_patients, basis)
+
+
+def _best_contrast(
     columns: np.ndarray, residuals: np.ndarray, rows: Rows
 ) -> tuple[list[int], np.ndarray]:
     """Return the best pair of which one cancels the other's noise, and their difference."""
@@ -32,7 +87,7 @@ def best_contrast(
     return pair, difference / np.sqrt(max(difference @ difference, _LEAST_DIFFERENCE))
 
 
-def best_product(
+def _best_product(
     columns: np.ndarray, residuals: np.ndarray, rows: Rows
 ) -> tuple[list[int], np.ndarray]:
     """Return the best pair of which one changes the other's effect, and their product."""

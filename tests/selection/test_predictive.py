@@ -1,9 +1,12 @@
+from itertools import product
+
 import numpy as np
 import pytest
-from scipy.stats import multivariate_t
+from scipy.stats import invgamma, multivariate_t
+from sklearn.linear_model import Ridge
 
 import featurelung as fl
-from featurelung.selection import evidence
+from featurelung.selection import pairs, posterior, predictive
 from featurelung.selection.base import Rows
 
 
@@ -16,39 +19,65 @@ def noise(n_rows, n_columns, seed=0):
     return np.random.default_rng(seed).normal(size=(n_rows, n_columns))
 
 
-def test_the_evidence_is_the_density_of_the_labels_under_the_prior():
-    X = noise(40, 6)
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_sampler_gives_the_mean_of_all_models(n_classes, monkeypatch):
+    X = noise(50, 4)
+    X[:, 1] += X[:, 0]
+    rows = Rows.of(X, None)
+    y = (X[:, :n_classes] + noise(50, n_classes, 1)).argmax(axis=1)
+    columns, targets = rows.normalised(X), rows.targets(y, True)
+    signals = invgamma(0.5, scale=0.02).ppf(np.linspace(0.01, 0.99, 50))
+    shares, n_targets = np.geomspace(0.01, 0.9, 32), n_classes - 1
+    total, mean = 0, np.zeros((4, n_targets))
+    for kept, share in product(product([False, True], repeat=4), shares):
+        chosen, size = columns * kept, sum(kept)
+        penalties = 4 * share / signals[:, None, None] / 50
+        precisions = chosen.T @ chosen + penalties * np.eye(4)
+        slopes = np.linalg.solve(precisions, chosen.T @ targets)
+        errors = n_targets - np.sum(slopes * (chosen.T @ targets), axis=(1, 2))
+        evidence = (np.linalg.det(precisions / penalties) * (errors / n_targets) ** 49) ** -0.5
+        weights = evidence**n_targets * share**size * (1 - share) ** (4 - size)
+        total, mean = total + weights.sum(), mean + np.tensordot(weights, slopes, 1)
+    monkeypatch.setattr(posterior, "_N_SWEEPS", 10_000)
+    sampled = posterior.average_models(columns, targets, 50, np.random.default_rng(0))
+    assert np.abs(mean / total).max() > 0.1
+    assert sampled.coefficients == pytest.approx(mean / total, abs=0.015)
+
+
+def test_the_fitness_is_what_a_subset_explains_in_new_patients():
+    X = noise(40_000, 6) @ (np.eye(6) + 0.3)
+    y = X[:, 0] - X[:, 1] + X[:, 2] + 2 * noise(40_000, 1, 1)[:, 0]
+    old, new = slice(20_000), slice(20_000, None)
+    fitness = predictive.PredictiveFitness(X[old], y[old], Rows.of(X[old], None), False, 0)
+    subsets = [[0], [1, 4], [0, 1, 2], [0, 1, 2, 3, 5]]
+    for subset, value in zip(subsets, fitness(subsets), strict=True):
+        chosen = X[:, fitness.candidates[subset]]
+        explained = Ridge().fit(chosen[old], y[old]).score(chosen[new], y[new])
+        assert value == pytest.approx(100 * explained, abs=1.5)
+        assert value == pytest.approx(fitness([subset])[0])
+
+
+def test_a_regressions_gains_add_up_to_the_density_of_the_labels_under_the_prior():
+    X = noise(40, 5)
     y, rows = X[:, 0] + X[:, 1] > 0, Rows.of(X, None)
-    fitness = evidence.EvidenceFitness(X, y, rows, classifies=True)
+    model, total = pairs.Regression(rows.targets(y, True), 40), 0
+    for column in rows.normalised(X).T:
+        total += model.gains(column[:, None], 100 / 40)[0]
+        model = model.plus(column, 100 / 40)
     # Without the mean, 39 dimensions are left; no degrees of freedom is the scale-free prior.
     centring = np.linalg.svd(np.eye(40) - 1 / 40)[0][:, :39].T
-    standardised = centring @ (X / X.std(axis=0))[:, fitness.candidates]
-
-    def log_density(subset):
-        covariance = np.eye(39) + standardised[:, subset] @ standardised[:, subset].T / 100
-        return multivariate_t(shape=covariance, df=1e-9).logpdf(centring @ y)
-
-    for subset in ([0], [1, 4], [0, 1, 2, 3, 5]):
-        expected = log_density(subset) - log_density([]) - fitness.cost * len(subset)
-        assert fitness(np.array(subset)) == pytest.approx(expected, abs=1e-6)
+    standardised = centring @ (X / X.std(axis=0))
+    full, empty = (
+        multivariate_t(shape=np.eye(39) + signal, df=1e-9).logpdf(centring @ y)
+        for signal in (standardised @ standardised.T / 100, 0)
+    )
+    assert total == pytest.approx(full - empty, abs=1e-6)
 
 
-def test_growing_a_regression_adds_up_to_the_fitness():
-    X = noise(60, 5)
-    y, rows = X[:, :3].argmax(axis=1), Rows.of(X, np.arange(60) % 25)
-    fitness = evidence.EvidenceFitness(X, y, rows, classifies=True)
-    model, total = evidence.Regression(rows.targets(y, True), 25), 0
-    for column in rows.normalised(X)[:, fitness.candidates].T:
-        total += model.gains(column[:, None], 100 / 25)[0] - fitness.cost
-        model = model.plus(column, 100 / 25)
-    assert fitness(np.arange(5)) == pytest.approx(total + sum(fitness.bonuses.values()))
-
-
-def test_copies_count_as_one_column():
+def test_only_chance_correlations_are_shrunk():
     rows = Rows.of(np.arange(500), None)
-    for X, expected in ((noise(500, 40), 40), (np.tile(noise(500, 4), 10), 4)):
-        count = evidence.n_effective_columns(rows.normalised(X), 500)
-        assert count == pytest.approx(expected, rel=0.05)
+    for X, expected in ((noise(500, 100), 1), (np.tile(noise(500, 4), 10), 0)):
+        assert predictive.chance_share(rows.normalised(X), 500) == pytest.approx(expected, abs=0.05)
 
 
 @pytest.mark.parametrize("outcome", ["two", "rare", "three", "skewed"])
@@ -121,3 +150,8 @@ def test_the_outcome_can_be_stated_and_a_doubt_is_said():
     X[:, 0], X[:, 1] = X[:, 0] + grades, X[:, 1] + 4 * (grades == 1)
     assert selected(X, grades, max_features=1) == {1}
     assert selected(X, grades, max_features=1, outcome="number") == {0}
+
+
+def test_keeps_all_of_many_real_features_given_enough_patients():
+    X = noise(2000, 150)
+    assert selected(X, X[:, :60].sum(axis=1) + noise(2000, 1, 1)[:, 0]) == set(range(60))
