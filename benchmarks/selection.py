@@ -94,16 +94,16 @@ def against(aucs, reference):
     return f"{differences.mean():+.3f} ± {differences.sem():.3f}" if differences.any() else ""
 
 
-def tables(paths):
-    selected, classified = {name: [] for name in SELECTORS}, {name: [] for name in CLASSIFIERS}
+def tables(paths, selectors):
+    selected, classified = {name: [] for name in selectors}, {name: [] for name in CLASSIFIERS}
     for path in paths:
         folds = list(scaled_folds(path))
-        for name, selector in SELECTORS.items():
-            selected[name].append(judge_selector(selector, folds))
+        for name in selectors:
+            selected[name].append(judge_selector(SELECTORS[name], folds))
         for name, classifier in CLASSIFIERS.items():
             classified[name].append(np.mean([auc(classifier, *fold) for fold in folds]))
     selected = {name: pd.DataFrame(rows) for name, rows in selected.items()}
-    selectors = [
+    selections = [
         {
             "Selector": name,
             "Mean AUC": f"{rows['auc'].mean():.3f}",
@@ -124,15 +124,18 @@ def tables(paths):
         }
         for name in aucs
     ]
-    return selectors, classifiers
+    return selections, classifiers
 
 
 if __name__ == "__main__":
     files = sorted((data_folder() / "radiomics-tables").glob("*.csv.gz"), key=str)
     with threadpool_limits(1):
+        # So that loading the compiled loops is not timed.
+        clone(SELECTORS[DEFAULT]).fit(np.eye(4), [0, 0, 1, 1])
         if sys.argv[1:] == ["choosing"]:
-            rows = pd.DataFrame(tables(files[0::2])[0]).iloc[:, :4].to_dict("records")
-            publish("docs/selection.md", "choosing", markdown(rows))
+            rows = pd.DataFrame(tables(files[0::2], list(SELECTORS)[:6])[0]).iloc[:, :5]
+            publish("docs/selection.md", "choosing", markdown(rows.to_dict("records")))
         else:
-            for marker, rows in zip(("selectors", "classifiers"), tables(files[1::2]), strict=True):
+            results = tables(files[1::2], SELECTORS)
+            for marker, rows in zip(("selectors", "classifiers"), results, strict=True):
                 publish("docs/selection.md", marker, markdown(rows))

@@ -8,12 +8,13 @@ from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from featurelung._estimator import draw_seed, integer, one_of, parameters, real, require
 from featurelung._warnings import SafeguardWarning
 from featurelung.classifiers.base import Classifier, as_decision, column_scaling, sigmoid_of_negated
 from featurelung.classifiers.ridge import NormalEquations, RidgePath
+from featurelung.model_selection.patients import required_patients
 
 _BLOCK = 1024
 # The least error variance, so that a perfect fit does not claim certainty.
@@ -87,7 +88,7 @@ class ELMClassifier(Classifier):
         """Draw the hidden layer, and solve for the output weights; `groups` are the patients."""
         self._validate_params()
         X, y = validate_data(self, X, y, dtype=np.float64)
-        check_consistent_length(y, groups)
+        groups = None if groups is None else required_patients(X, groups)
         labels, class_weights = self._encode(y)
         targets = np.eye(len(self.classes_))[labels]
         rng = np.random.default_rng(draw_seed(self.random_state))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import orth
+from scipy.sparse import csr_array
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.multiclass import check_classification_targets
@@ -17,6 +18,7 @@ from featurelung._estimator import Estimator, one_of, parameters
 from featurelung._warnings import DataWarning
 from featurelung.metrics.partial_likelihood import RiskSets
 from featurelung.metrics.survival import as_survival, is_survival
+from featurelung.model_selection.patients import required_patients
 
 _MOST_CLASSES = 10
 
@@ -26,15 +28,15 @@ class Rows:
     """Weighs rows so that each patient counts once, however many rows they have."""
 
     weights: np.ndarray
+    owner: np.ndarray  # Each row's patient, numbered from 0.
     n_patients: int
 
     @classmethod
     def of(cls, X: np.ndarray, groups: Any) -> Rows:
         """Without `groups`, each row is a patient. The weights sum to one."""
-        check_consistent_length(X, groups)
-        patients = np.arange(len(X)) if groups is None else np.asarray(groups)
+        patients = np.arange(len(X)) if groups is None else required_patients(X, groups)
         _, owner, counts = np.unique(patients, return_inverse=True, return_counts=True)
-        return cls(1 / counts[owner] / len(counts), len(counts))
+        return cls(1 / counts[owner] / len(counts), owner, len(counts))
 
     def normalised(self, X: np.ndarray) -> np.ndarray:
         """Return columns whose dot products are their correlations; a constant one is all zeros."""
@@ -52,6 +54,26 @@ class Rows:
             # A column's product with these residuals is Cox's score statistic, or the log-rank's.
             y = RiskSets(y).likelihood(np.zeros(len(y))).residuals
         return self.normalised(y[:, None].astype(np.float64))
+
+    def sample_size(self, columns: np.ndarray, targets: np.ndarray) -> int:
+        """Return how many independent rows these are worth, for correlating columns with targets.
+
+        With one outcome for each patient, that is the number of patients. Where it changes from
+        slice to slice, it is more by as much as a patient's mean varies less than their slices do.
+        """
+        if self.n_patients == len(self.owner):
+            return self.n_patients
+        weights = self.weights[:, None]
+        sums = csr_array((np.ones(len(self.owner)), (self.owner, np.arange(len(self.owner)))))
+
+        def share_between_patients(values: np.ndarray) -> float:
+            centred = values - self.weights @ values
+            between = self.n_patients * np.sum((sums @ (weights * centred)) ** 2)
+            return between / max(np.sum(weights * centred**2), 1e-12)
+
+        products = [share_between_patients(columns * own[:, None] / weights) for own in targets.T]
+        share = max(share_between_patients(targets / np.sqrt(weights)), *products, 1e-12)
+        return int(np.clip((self.n_patients - 1) / share, self.n_patients, len(self.owner)))
 
 
 @parameters

@@ -141,6 +141,13 @@ class GeneticSelector(MetaEstimatorMixin, SupervisedSelector):
         max_features = self.max_features or X.shape[1]
         score: Score | PredictiveFitness
         if self.estimator is None and self.scoring is None:
+            if rows.n_patients == 1:
+                warnings.warn(
+                    "There is one training patient, so GeneticSelector counts slices instead.",
+                    SafeguardWarning,
+                    stacklevel=2,
+                )
+                rows = Rows.of(X, None)
             score = PredictiveFitness(X, y, rows, classifies, seed)
             candidates, promising = score.candidates, score.promising(max_features)
         else:

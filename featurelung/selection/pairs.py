@@ -17,18 +17,15 @@ _MOST_PAIRS = 10
 
 
 def helpful_pairs(
-    columns: np.ndarray, chosen: np.ndarray, targets: np.ndarray, rows: Rows, penalty: float
+    columns: np.ndarray, model: Regression, rows: Rows
 ) -> Iterator[tuple[list[int], np.ndarray]]:
-    """Yield the pairs that add more to the chosen columns than either member, and than luck, would.
+    """Yield the pairs that add more to a model than either member does, by more than luck would.
 
     With each comes its part in the fit of the targets.
     """
-    n_columns, pair_penalty = columns.shape[1], _PAIR_PENALTY / rows.n_patients
+    n_columns, pair_penalty = columns.shape[1], _PAIR_PENALTY / model.sample_size
     if n_columns < 2:
         return
-    model = Regression(targets, rows.n_patients)
-    for column in chosen.T:
-        model = model.plus(column, penalty)
     # Half of the terms are contrasts, and half products.
     log_n_terms = np.log(n_columns * (n_columns - 1))
     for search in (_best_contrast, _best_product):
@@ -46,9 +43,9 @@ class Regression:
     """A Bayesian ridge regression that grows one column at a time."""
 
     def __init__(
-        self, targets: np.ndarray, n_patients: int, basis: np.ndarray | None = None
+        self, targets: np.ndarray, sample_size: int, basis: np.ndarray | None = None
     ) -> None:
-        self.targets, self.n_patients = targets, n_patients
+        self.targets, self.sample_size = targets, sample_size
         # The hat matrix is this times its transpose.
         self.basis = np.empty((len(targets), 0)) if basis is None else basis
         self.residuals = targets - self.basis @ (self.basis.T @ targets)
@@ -58,14 +55,14 @@ class Regression:
         unspent = penalty + np.sum(columns**2, 0) - np.sum((self.basis.T @ columns) ** 2, 0)
         moments = self.residuals.T @ columns
         explained = np.sum(moments * np.linalg.solve(self.targets.T @ self.residuals, moments), 0)
-        fit = (1 - self.n_patients) / 2 * np.log1p(-explained / unspent)
+        fit = (1 - self.sample_size) / 2 * np.log1p(-explained / unspent)
         return fit - self.targets.shape[1] / 2 * np.log(unspent / penalty)
 
     def plus(self, column: np.ndarray, penalty: float) -> Regression:
         """Return the regression with one more column."""
         new = column - self.basis @ (self.basis.T @ column)
         basis = np.column_stack([self.basis, new / np.sqrt(penalty + column @ new)])
-        return Regression(self.targets, self.n_patients, basis)
+        return Regression(self.targets, self.sample_size, basis)
 
 
 def _best_contrast(

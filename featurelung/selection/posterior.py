@@ -33,33 +33,33 @@ class Posterior(NamedTuple):
 
 
 def average_models(
-    columns: np.ndarray, targets: np.ndarray, n_patients: int, rng: np.random.Generator
+    columns: np.ndarray, targets: np.ndarray, sample_size: int, rng: np.random.Generator
 ) -> Posterior:
     """Sample the posterior, for columns and targets that are normalised as by `Rows`."""
     n_columns = columns.shape[1]
     shares = np.geomspace(*np.minimum(np.divide(_N_EFFECTS, n_columns), _SHARE_OF_EFFECTS), 32)
     features, residuals = (np.array(part.T, np.float32, order="C") for part in (columns, targets))
     coefficients, means = np.zeros((2, n_columns, len(residuals)))
-    n_values = (n_patients - 1) * len(residuals)
+    n_values = (sample_size - 1) * len(residuals)
     log_kept, log_dropped, counts = np.log(shares), np.log1p(-shares), shares * n_columns
     state, noise, draws = len(shares) // 2, 1.0, []
-    penalty = counts[state] * _SIGNAL_SHAPE / _SIGNAL_SCALE / n_patients
+    penalty = counts[state] * _SIGNAL_SHAPE / _SIGNAL_SCALE / sample_size
     for sweep, gumbels in enumerate(rng.gumbel(size=(_N_WARM_UP + _N_SWEEPS, len(shares)))):
         if sweep == _N_WARM_UP:
             means[:] = 0
         log_odds = log_kept[state] - log_dropped[state]
         n_kept, size, error = _sweep(
-            features, residuals, coefficients, means, log_odds, penalty, noise / n_patients, rng
+            features, residuals, coefficients, means, log_odds, penalty, noise / sample_size, rng
         )
         n_free = n_kept * len(residuals)
-        noise = n_patients * (error + penalty * size + _LEAST_NOISE)
+        noise = sample_size * (error + penalty * size + _LEAST_NOISE)
         noise /= rng.chisquare(n_values + n_free)
         draws.append((noise, n_kept))
         # The share is drawn with the signal's variance integrated out, and then that variance.
         shape, scales = _SIGNAL_SHAPE + n_free / 2, _SIGNAL_SCALE + counts * (size / noise / 2)
         logs = (n_kept + n_free / 2) * log_kept + (n_columns - n_kept) * log_dropped
         state = (logs - shape * np.log(scales) + gumbels).argmax()
-        penalty = counts[state] * rng.gamma(shape) / scales[state] / n_patients
+        penalty = counts[state] * rng.gamma(shape) / scales[state] / sample_size
     return Posterior(means / _N_SWEEPS, *np.mean(draws[_N_WARM_UP:], axis=0))
 
 

@@ -4,8 +4,8 @@ The subset that fits the labels best owes much to luck. So subsets are judged ag
 all models instead, as in projection predictive selection (Piironen, Paasiniemi and Vehtari 2020,
 Electronic Journal of Statistics 14).
 
-Columns and targets are normalised as by `Rows`, so a ridge penalty is divided by the number of
-patients. Any outcome that can be put as such targets can be selected for.
+Columns and targets are normalised as by `Rows`, so a ridge penalty is divided by the sample
+size. Any outcome that can be put as such targets can be selected for.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from scipy.stats import rankdata
 
 from featurelung.metrics.survival import is_survival
 from featurelung.selection.base import Rows
-from featurelung.selection.pairs import helpful_pairs
+from featurelung.selection.pairs import Regression, helpful_pairs
 from featurelung.selection.posterior import average_models
 
 # What a feature must add, in percent of the outcome's variance. The second part is times the root
@@ -45,20 +45,23 @@ class PredictiveFitness:
     def __init__(
         self, X: np.ndarray, y: np.ndarray, rows: Rows, classifies: bool, seed: int
     ) -> None:
-        self.rows, self.classifies, self.seed = rows, classifies, seed
+        self.classifies, self.seed = classifies, seed
         # As normal scores, so that an outlier of y cannot vouch for an outlier of a feature.
         outcome = y if classifies or is_survival(y) else ndtri((rankdata(y) - 0.5) / len(y))
         plain, targets = rows.normalised(X), rows.targets(outcome, classifies)
         varying = np.flatnonzero(plain.any(axis=0)) if plain.any() else np.zeros(1, int)
         plain = plain[:, varying]
         columns = _clipped(plain, rows)
-        self.by_chance = chance_share(columns, rows.n_patients)
+        self.sample_size = rows.sample_size(columns, targets)
+        self.by_chance = chance_share(columns, self.sample_size)
         self._prepare(columns, targets, {})
         # Unclipped, or the difference of two like columns would be lost in their tails.
         searched = _largest_first(columns.T @ targets)[:_MOST_COLUMNS_FOR_PAIRS]
-        chosen = plain[:, self.candidates[self.path]]
         bonuses, rest = {}, targets
-        for pair, fit in helpful_pairs(plain[:, searched], chosen, targets, rows, self.penalty):
+        model = Regression(targets, self.sample_size)
+        for column in plain[:, self.candidates[self.path]].T:
+            model = model.plus(column, self.penalty)
+        for pair, fit in helpful_pairs(plain[:, searched], model, rows):
             bonuses[tuple(searched[pair])] = 100 * np.sum(fit**2) / targets.shape[1]
             rest = rest - fit
         if bonuses:
@@ -104,14 +107,13 @@ class PredictiveFitness:
         self, columns: np.ndarray, targets: np.ndarray, bonuses: dict[tuple[int, ...], float]
     ) -> None:
         """Estimate the truth, screen the columns, and keep what scoring their subsets takes."""
-        n_patients, rng = self.rows.n_patients, np.random.default_rng(self.seed)
-        effects, noise, n_effects = average_models(columns, targets, n_patients, rng)
-        self.penalty = _PENALTY * (1 if self.classifies else noise) / n_patients
+        rng = np.random.default_rng(self.seed)
+        effects, noise, n_effects = average_models(columns, targets, self.sample_size, rng)
+        self.penalty = _PENALTY * (1 if self.classifies else noise) / self.sample_size
         moments = columns.T @ targets
         # Each column's covariance with the truth, in new patients.
-        expected = (1 - self.by_chance) * (
-            columns.T @ (columns @ effects)
-        ) + self.by_chance * effects
+        observed = columns.T @ (columns @ effects)
+        expected = (1 - self.by_chance) * observed + self.by_chance * effects
         by_correlation = _largest_first(moments)
         costs = _COST + _COST_BY_RANK * np.sqrt(1 + np.argsort(by_correlation))
         # Those that follow the outcome best may all measure one thing, such as size.
@@ -126,26 +128,28 @@ class PredictiveFitness:
         self.path = self._forward()
 
     def _forward(self) -> list[int]:
-        """Add the best candidate for as long as it pays its cost."""
+        """Add the best candidates for as long as they pay; to a long path, several at a time."""
         path: list[int] = []
-        others, best = list(range(len(self.candidates))), -np.inf
-        while others:
+        best = -np.inf
+        while len(path) < len(self.candidates):
+            others = np.setdiff1d(np.arange(len(self.candidates)), path)
             fitness = self([[*path, other] for other in others])
+            leaders = np.argsort(-fitness, kind="stable")[: 1 + len(path) // 20]
             if fitness.max() <= best:
                 break
-            best = fitness.max()
-            path.append(others.pop(fitness.argmax()))
+            path += others[leaders[fitness[leaders] > best]].tolist()
+            best = self([path])[0]
         return path
 
 
-def chance_share(columns: np.ndarray, n_patients: int) -> float:
+def chance_share(columns: np.ndarray, sample_size: int) -> float:
     """Return the share of the columns' squared correlations that chance alone would give.
 
     New patients will not repeat that share, so correlations are shrunk by it.
     """
     n_rows, n_columns = columns.shape
     gram = columns.T @ columns if n_columns < n_rows else columns @ columns.T
-    by_chance = n_columns * (n_columns - 1) / max(n_patients - 1, 1)
+    by_chance = n_columns * (n_columns - 1) / max(sample_size - 1, 1)
     return by_chance / max(np.sum(gram**2) - n_columns, by_chance, 1e-12)
 
 

@@ -155,3 +155,29 @@ def test_the_outcome_can_be_stated_and_a_doubt_is_said():
 def test_keeps_all_of_many_real_features_given_enough_patients():
     X = noise(2000, 150)
     assert selected(X, X[:, :60].sum(axis=1) + noise(2000, 1, 1)[:, 0]) == set(range(60))
+
+
+def test_slices_count_as_far_as_their_outcomes_and_features_differ():
+    patients = np.arange(400) // 40
+    X = noise(400, 60) + 0.3 * noise(10, 60, 1)[patients]
+    y = X[:, :3].sum(axis=1) > 0
+    assert selected(X, y, patients) >= {0, 1, 2}
+
+    def size(X, y):
+        rows = Rows.of(X, patients)
+        return rows.sample_size(rows.normalised(X), rows.targets(y, True))
+
+    assert size(X, patients % 2) == 10
+    # Runs of ten equal slices are worth one row each.
+    runs = np.arange(400) // 10
+    assert 20 < size(X[::10][runs], y[::10][runs]) < 60
+
+
+def test_one_patient_is_said_and_a_missing_id_refused():
+    X = noise(60, 8)
+    y = X[:, 2] > 0
+    with pytest.warns(fl.SafeguardWarning, match="one training patient"):
+        assert selected(X, y, np.zeros(60)) == {2}
+    for model in (fl.GeneticSelector(), fl.MRMRSelector(), fl.ELMClassifier()):
+        with pytest.raises(ValueError, match="ids are missing"):
+            model.fit(X, y, [np.nan, *range(59)])
