@@ -1,6 +1,6 @@
 """Write the tables of docs/selection.md: the selectors and the ELM on real radiomics tables.
 
-With the argument `choosing`, it scores the selectors on the half that guided the design instead.
+Arguments name the parts to run: `reporting`, `choosing` or `cross-validated`. By default all.
 """
 
 import sys
@@ -34,9 +34,11 @@ SELECTORS = {
     ),
     "`MRMRSelector(10)`": fl.MRMRSelector(10),
     "`RedundancySelector(0.9)`": fl.RedundancySelector(0.9),
+}
+CROSS_VALIDATED = {
     '`GeneticSelector(scoring="balanced_accuracy")`': fl.GeneticSelector(
         scoring="balanced_accuracy", random_state=0
-    ),
+    )
 }
 CLASSIFIERS = {
     "The recipe's logistic regression": RECIPE["classify"],
@@ -98,8 +100,8 @@ def tables(paths, selectors):
     selected, classified = {name: [] for name in selectors}, {name: [] for name in CLASSIFIERS}
     for path in paths:
         folds = list(scaled_folds(path))
-        for name in selectors:
-            selected[name].append(judge_selector(SELECTORS[name], folds))
+        for name, selector in selectors.items():
+            selected[name].append(judge_selector(selector, folds))
         for name, classifier in CLASSIFIERS.items():
             classified[name].append(np.mean([auc(classifier, *fold) for fold in folds]))
     selected = {name: pd.DataFrame(rows) for name, rows in selected.items()}
@@ -107,7 +109,7 @@ def tables(paths, selectors):
         {
             "Selector": name,
             "Mean AUC": f"{rows['auc'].mean():.3f}",
-            "Against the first": against(rows["auc"], selected[DEFAULT]["auc"]),
+            "Against the first": against(rows["auc"], next(iter(selected.values()))["auc"]),
             "Features kept": f"{rows['kept'].mean():.1f}",
             "With shuffled labels": f"{rows['shuffled'].mean():.1f}",
             "Overlap": f"{rows['overlap'].mean():.2f}",
@@ -132,10 +134,15 @@ if __name__ == "__main__":
     with threadpool_limits(1):
         # So that loading the compiled loops is not timed.
         clone(SELECTORS[DEFAULT]).fit(np.eye(4), [0, 0, 1, 1])
-        if sys.argv[1:] == ["choosing"]:
-            rows = pd.DataFrame(tables(files[0::2], list(SELECTORS)[:6])[0]).iloc[:, :5]
+        parts = sys.argv[1:] or ["reporting", "choosing", "cross-validated"]
+        if "reporting" in parts:
+            selections, classifiers = tables(files[1::2], SELECTORS)
+            publish("docs/selection.md", "selectors", markdown(selections))
+            publish("docs/selection.md", "classifiers", markdown(classifiers))
+        if "choosing" in parts:
+            rows = pd.DataFrame(tables(files[0::2], SELECTORS)[0]).iloc[:6, :5]
             publish("docs/selection.md", "choosing", markdown(rows.to_dict("records")))
-        else:
-            results = tables(files[1::2], SELECTORS)
-            for marker, rows in zip(("selectors", "classifiers"), results, strict=True):
-                publish("docs/selection.md", marker, markdown(rows))
+        if "cross-validated" in parts:
+            (row,), _ = tables(files[1::2], CROSS_VALIDATED)
+            del row["Against the first"]
+            publish("docs/selection.md", "cross-validated", markdown([row]))

@@ -248,7 +248,9 @@ def elm():
         model.train(X, np.eye(2)[y])
         return model
 
-    (ours, theirs), times = short_race(partial(fl.ELMClassifier(200, random_state=0).fit, X, y), peer)
+    (ours, theirs), times = short_race(
+        partial(fl.ELMClassifier(200, random_state=0).fit, X, y), peer
+    )
     return times, accuracies(
         ours.score(new_X, new_y), np.mean(theirs.predict(new_X).argmax(axis=1) == new_y)
     )

@@ -28,9 +28,13 @@ class TrainCommand(o.Command):
     """Takes --select with or without a name, which typer cannot declare."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Read a bare --select as --select genetic."""
+        """Read a bare --select, which may stand before the data, as --select genetic."""
+
+        def is_name(word: str) -> bool:
+            return word in list(Selector) or (word.isalpha() and not Path(word).exists())
+
         words = [
-            "--select=genetic" if word == "--select" and after not in list(Selector) else word
+            "--select=genetic" if word == "--select" and not is_name(after) else word
             for word, after in zip(args, [*args[1:], ""], strict=False)
         ]
         return super().parse_args(ctx, words)
