@@ -204,7 +204,7 @@ def fixed():
         }
         for n_patients, found in table.groupby(level=0)
     ]
-    publish("docs/evaluation.md", "fixed", markdown(rows))
+    publish("docs/accuracy.md", "fixed", markdown(rows))
 
 
 def refitted():
@@ -217,7 +217,7 @@ def refitted():
                 found = [refitted_coverage(n_patients, s, protocol, N_STUDIES) for s in (0, 1.2)]
                 cell = "; ".join(f"{min(shares.values()):.0%}" for shares in found)
             rows[-1][f"{n_patients} patients"] = cell
-    publish("docs/evaluation.md", "refitted", markdown(rows))
+    publish("docs/accuracy.md", "refitted", markdown(rows))
 
 
 def numbers():
@@ -230,7 +230,7 @@ def numbers():
                 skewed_coverage(n_patients, s, protocol, N_STUDIES) for s in (0, 2)
             )
             rows[-1][f"{n_tested} test patients"] = "; ".join(f"{v:.0%}" for v in found.min())
-    publish("docs/evaluation.md", "numbers", markdown(rows))
+    publish("docs/accuracy.md", "numbers", markdown(rows))
 
 
 def guard():
@@ -242,12 +242,13 @@ def guard():
         }
         for kind, n_patients in itertools.product(FEATURES, (30, 200))
     ]
-    publish("docs/sites.md", "false alarms", markdown(rows))
+    publish("docs/accuracy.md", "false alarms", markdown(rows))
 
 
 def audit():
     sizes = ((10, 10), (5, 45))
-    print(pd.DataFrame({size: false_alarms(*size, N_STUDIES) for size in sizes}).round(3))
+    row = {f"{a} against {b} patients": f"{false_alarms(a, b, 100)['any']:.1%}" for a, b in sizes}
+    publish("docs/accuracy.md", "audit", markdown([row]))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Write the table of docs/radiomics.md: the recipe and its options on the LIDC nodules."""
+"""Write the table of docs/accuracy.md: the recipe and its options on the LIDC nodules."""
 
 import numpy as np
 import pandas as pd
@@ -89,4 +89,4 @@ if __name__ == "__main__":
         for name in grades
         for rho in [spearmanr(ratings[rated], grades[name]).statistic]
     ]
-    publish("docs/radiomics.md", "nodules", f"{markdown(aucs)}\n\n{markdown(correlations)}")
+    publish("docs/accuracy.md", "nodules", f"{markdown(aucs)}\n\n{markdown(correlations)}")

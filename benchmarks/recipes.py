@@ -1,4 +1,4 @@
-"""Write the tables of docs/recipes.md: the default recipes on test data, and their rivals."""
+"""Write the tables of docs/accuracy.md: the default recipes on test data, and their rivals."""
 
 import sys
 
@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import featurelung as fl
+from featurelung.evaluation.verdict import with_interval
 
 
 def load(name, split=None, sample="slice"):
@@ -61,18 +62,19 @@ def ct_tests():
     model = fl.recipes.default(n_jobs=-1).fit(train.images, train.target)
     area = make_pipeline(*model[:4], fl.ShapeFeatures(features=["area"]), logistic(1))
     area.fit(train.images, train.target)
-    with_lung = test.subset([i.masks["lung"].any() for i in model[:2].transform(test.images)])
-    for which, data in (("", test), (" in which lung is found", with_lung)):
-        yield (
-            f"AUC on `covid-ct-external`, {len(data.images)} slices{which}",
-            f"{auc(data.target, model.predict_proba(data.images))}, against"
-            f" {auc(data.target, area.predict_proba(data.images))} for lung area alone",
-        )
-    pooler = fl.SlicePooler.from_fitted(model).set_params(focal_class="covid")
-    ill = pooler.pool(pooler.answer(test.images), test.patients)["label"] == "covid"
-    yield "Its patients called covid, each one's slices taken as a scan", count(ill)
-    healthy = pooler.predict(load("lung-ct-lctsc", sample="scan").images) == "clear"
-    yield "`lung-ct-lctsc` scans called clear; the segmenter has seen five", count(healthy)
+    found = fl.evaluate_fitted({"model": model, "area": area}, test, audit=False)
+    scores = [with_interval(found.headline_metrics(name).loc["auc"]) for name in found.models]
+    yield (
+        f"AUC on `covid-ct-external`, {len(found.headline_predictions())} slices",
+        f"{scores[0]}, against {scores[1]} for lung area alone",
+    )
+    others = (
+        fl.SlicePooler.from_fitted(model).answer(load("lung-ct-lctsc").images)["label"].dropna()
+    )
+    yield (
+        "`lung-ct-lctsc` slices called clear; the segmenter has seen most",
+        count(others == "clear"),
+    )
     series = fl.read_images(data_folder() / "dicom" / "chest-series")
     exports = [np.rint(i.pixels).astype(np.uint8) for i in fl.IntensityWindow().transform(series)]
     gaps = np.abs(model.predict_proba(series) - model.predict_proba(exports))[:, 1]
@@ -180,4 +182,4 @@ if __name__ == "__main__":
     # With words as arguments, only the tables that they name are written.
     for name, rows in TABLES.items():
         if any(word in name for word in sys.argv[1:] or [""]):
-            publish("docs/recipes.md", name, markdown(list(rows())))
+            publish("docs/accuracy.md", name, markdown(list(rows())))

@@ -1,6 +1,6 @@
 """What the guard flags at a new site, and what ComBat leaves of a scanner's traces.
 
-FEATURELUNG_DATA=... python benchmarks/sites.py [guard] [odd_xrays] [combat]
+FEATURELUNG_DATA=... python benchmarks/sites.py [guard] [combat]
 """
 
 import os
@@ -37,33 +37,25 @@ def wide_xray_model():
 
 def guard():
     data = fl.load_dataset(DATA / "chest-xray-tb")
-    for site in ("shenzhen", "montgomery"):
-        own, other = (data.subset((data.frame.site == site) == side) for side in (True, False))
-        result = fl.evaluate(wide_xray_model(), own, cv=5, audit=False, n_resamples=0)
-        (model,) = result.models.values()
-        at_home = result.headline_predictions().unfamiliar.notna()
-        away = fl.unfamiliar(model, other.images).is_unfamiliar
-        print(f"Trained on {site}: flags {at_home.sum()} of {len(at_home)} new patients there,")
-        print(f"  and {away.sum()} of {len(away)} at the other site")
-
-
-def odd_xrays():
-    data = fl.load_dataset(DATA / "chest-xray-tb")
-    is_home, is_test = data.frame.site == "shenzhen", data.frame.split == "test"
-    train, test = data.subset(is_home & ~is_test), data.subset(is_home & is_test)
-    model = fl.recipes.default("xray", n_jobs=-1).fit(train.images, train.target)
-    inputs = {
-        "Its test split": test.images,
-        "Montgomery": data.subset(~is_home).images,
-        "Its test split, upside down": [image.pixels[::-1] for image in test.images],
-        "The same, blurred by 3 px": fl.GaussianFilter(3).transform(test.images),
-    }
-    flagged = {
-        name: fl.unfamiliar(model, images, training=train.images).is_unfamiliar
-        for name, images in inputs.items()
-    }
-    row = {name: f"{flags.sum()} of {len(flags)}" for name, flags in flagged.items()}
-    publish("docs/sites.md", "odd X-rays", markdown([row]))
+    is_test, rows = data.frame.split == "test", []
+    models = {"The wide model": wide_xray_model(), "The default": fl.recipes.default("xray")}
+    for name, site in zip(
+        [*models, "The wide model"], ["shenzhen"] * 2 + ["montgomery"], strict=True
+    ):
+        is_home = data.frame.site == site
+        train, test = data.subset(is_home & ~is_test), data.subset(is_home & is_test)
+        model = models[name].fit(train.images, train.target)
+        inputs = {
+            "Its test split": test.images,
+            "The other site": data.subset(~is_home).images,
+            "Upside down": [image.pixels[::-1] for image in test.images],
+            "Blurred by 3 px": fl.GaussianFilter(3).transform(test.images),
+        }
+        rows.append({"Model": f"{name}, of {site.capitalize()}"})
+        for title, images in inputs.items():
+            flags = fl.unfamiliar(model, images, training=train.images).is_unfamiliar
+            rows[-1][title] = f"{flags.sum()} of {len(flags)}"
+    publish("docs/accuracy.md", "guard", markdown(rows))
 
 
 def combat():
@@ -86,10 +78,10 @@ def combat():
             result = fl.evaluate(model, data, cv=5, audit=False)
             auc = result.metrics.query("metric == 'auc' and level == 'image'").iloc[0]
             rows[-1][title] = f"{auc.value:.3f} ({auc.low:.2f} to {auc.high:.2f})"
-    publish("docs/sites.md", "combat", markdown(rows))
+    publish("docs/accuracy.md", "combat", markdown(rows))
 
 
 if __name__ == "__main__":
-    for part in (guard, odd_xrays, combat):
+    for part in (guard, combat):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -21,7 +21,7 @@ from featurelung.metrics.survival import status_at
 from featurelung.outcomes.risk_groups import RiskGroups
 from featurelung.survival.path import cox_path, penalties
 
-PAGE = "docs/survival.md"
+PAGE = "docs/accuracy.md"
 HORIZON, N_STUDIES = 0.5, 200
 TITLES = {"c_index": "Harrell's C", "uno_c_index": "Uno's C", "auc": "AUC", "brier": "Brier"}
 # Patients, the log hazard ratio of the one feature in ten that has one, the mean follow-up, folds.
@@ -189,7 +189,7 @@ def speed():
             "lifelines",
         )
     )
-    publish(PAGE, "speed", markdown(rows))
+    publish("docs/survival.md", "speed", markdown(rows))
 
 
 def patients(n_patients, effect, follow_up, rng):

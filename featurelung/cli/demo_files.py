@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import featurelung as fl
+from featurelung.datasets.phantoms import with_follow_up
 from featurelung.io import nifti
 from featurelung.io.pictures import write_png
 from featurelung.io.tables import write_table
@@ -30,7 +31,7 @@ def write_slices(folder: Path) -> Path:
 
 
 def write_scans(folder: Path) -> None:
-    """Save whole scans from three sites, each with a nodule's mask, and their manifest."""
+    """Save whole scans from three sites, each with a nodule's mask, and two manifests of them."""
     data = fl.make_phantoms(18, 24, sample="scan", size=128, random_state=0)
     columns = {"image": "ct", "nodule_mask": "nodule"}
     for scan in data.images:
@@ -40,5 +41,7 @@ def write_scans(folder: Path) -> None:
             (folder / "scans" / kind).mkdir(parents=True, exist_ok=True)
             nifti.write(folder / "scans" / kind / f"{scan.patient}.nii.gz", volume, image.grid)
     paths = {name: f"{kind}/" + data.frame["patient"] + ".nii.gz" for name, kind in columns.items()}
-    table = data.frame.assign(**paths)
-    write_table(table[["image", *table.columns.drop("image")]], folder / "scans" / "study.csv")
+    followed = with_follow_up(data.images, data.frame, np.random.default_rng(0))
+    for name, frame in {"study": data.frame, "survival": followed}.items():
+        table = frame.assign(**paths)
+        write_table(table[["image", *table.columns.drop("image")]], folder / f"scans/{name}.csv")

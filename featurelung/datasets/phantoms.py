@@ -105,7 +105,7 @@ def make_phantoms(
             rows.append({"label": "lesion" if is_ill else "clear", "patient": patient, **facts})
     frame = pd.DataFrame(rows)
     if survival:
-        return Dataset(images, _with_follow_up(images, frame, rng), time="days", event="died")
+        return Dataset(images, with_follow_up(images, frame, rng), time="days", event="died")
     return Dataset(images, frame)
 
 
@@ -120,7 +120,7 @@ def _covariates(number: int, is_ill: bool, rng: np.random.Generator) -> dict[str
     }
 
 
-def _with_follow_up(
+def with_follow_up(
     images: list[LungImage], frame: pd.DataFrame, rng: np.random.Generator
 ) -> pd.DataFrame:
     """Replace the labels by exponential survival, which the end of the study censors."""
