@@ -24,6 +24,9 @@ def predict(
     each_part: o.EachPart = False,
     any_image: o.AnyImage = False,
     adapt: o.Adapt = False,
+    site: Annotated[
+        str | None, o.option(o.MODEL, "Where all the inputs are from, for ComBat.", metavar="NAME")
+    ] = None,
     false_alarm_rate: Annotated[
         float, o.option(o.MODEL, "The share of usual inputs called unfamiliar.", metavar="SHARE")
     ] = 0.01,
@@ -51,7 +54,7 @@ def predict(
                 each_part=region if each_part else None,
             )
             mention_unused(work.cells, fitted, patient, is_kept=True)
-            tables = prediction_tables(fitted, work, any_image, adapt, false_alarm_rate)
+            tables = prediction_tables(fitted, work, any_image, adapt, site, false_alarm_rate)
             for table, name, noun in zip(tables, names, ("rows", "scans"), strict=True):
                 counts = table["status"][table["status"] != "ok"].value_counts()
                 if len(counts) and (noun == "rows" or len(table) < len(tables[0])):

@@ -172,7 +172,7 @@ def score_usable(
         return score(
             Dataset(work.images_at(rows), frame, **columns),
             groups=groups,
-            left_out=work.statuses["status"].drop(rows).value_counts().to_dict(),
+            left_out=work.left_out | work.statuses["status"].drop(rows).value_counts().to_dict(),
             n_jobs=work.n_jobs,
             verbose=True,
         )

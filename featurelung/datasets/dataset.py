@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import html
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +62,8 @@ class Dataset:
         The column of the outcome.
     time, event : str, optional
         The columns of a survival outcome, which takes the place of `label`.
+    left_out : dict, optional
+        How many of the manifest's rows are not here, by reason, for the report's count.
 
     Examples
     --------
@@ -78,6 +80,7 @@ class Dataset:
     label: str = "label"
     time: str | None = None
     event: str | None = None
+    left_out: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         images, frame = as_images(self.images), self.frame
@@ -131,7 +134,7 @@ class Dataset:
         """Return the images at some positions, or where a boolean array is true."""
         positions = np.arange(len(self.images))[np.asarray(rows)]
         frame = self.frame.iloc[positions].reset_index(drop=True)
-        return replace(self, images=[self.images[i] for i in positions], frame=frame)
+        return replace(self, images=[self.images[i] for i in positions], frame=frame, left_out={})
 
     def __len__(self) -> int:
         return len(self.images)
@@ -239,8 +242,9 @@ def load_dataset(
     time, event = time and column_name(time), event and column_name(event)
     _check_outcome_names(label, time, event)
     split, takes_scans = split and split.lower(), sample == "scan"
+    left_out: dict[str, int] = {}
     if manifest := _find_manifest(path):
-        table = _chosen_rows(manifest, label, time, event, split, patient)
+        table, left_out = _chosen_rows(manifest, label, time, event, split, patient)
         found = list(manifest_samples(table, manifest, takes_scans, on_error))
     elif label == "label" and patient is None and time is None:
         found = list(folder_samples(path, split, takes_scans, on_error))
@@ -272,7 +276,7 @@ def load_dataset(
     frame[chosen] = frame[chosen].fillna("")
     if not manifest and "label" in frame:
         check_spelling(frame["label"], lambda _: str(path))
-    data = Dataset(images, frame, label, time, event)
+    data = Dataset(images, frame, label, time, event, left_out)
     _check_patients(data, patient, patient_pattern)
     return data
 
@@ -305,16 +309,18 @@ def _chosen_rows(
     event: str | None,
     split: str | None,
     patient: str | None,
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, dict[str, int]]:
+    """Return the rows to load, and the count of those that lack their outcome."""
     table = read_manifest(path, patient)
+    if split is not None:
+        check_split(path, split, set(table.get("split", ())))
+        table = table[table["split"] == split]
+    n_rows = len(table)
     if time and event:
         table = with_survival(table, time, event, path)
     elif label != "label":
         table = with_outcome(table, label, path)
-    if split is not None:
-        check_split(path, split, set(table.get("split", ())))
-        table = table[table["split"] == split]
-    return table
+    return table, {"no outcome": n_rows - len(table)} if len(table) < n_rows else {}
 
 
 def _region(name: str | None, samples: list[Sample], path: Path) -> str:

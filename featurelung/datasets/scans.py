@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -106,9 +106,11 @@ def read_images(
     ]
 
 
-def find_scans(path: Path, on_error: OnError | None = None) -> list[Source]:
+def find_scans(
+    path: Path, on_error: OnError | None = None, used: Collection[Path] = ()
+) -> list[Source]:
     """Return every scan and picture in a file or under a folder, and warn of what is left out."""
-    contents = folders.search(path, on_error)
+    contents = folders.search(path, on_error, used=used)
     contents.warn()
     return sources_of(contents.found)
 
@@ -118,7 +120,7 @@ def masks_by_series(folder: Path) -> dict[str, list[Path]]:
     import pydicom
 
     found: dict[str, list[Path]] = {}
-    for path in folders.visible_files(folder):
+    for path in folders.visible_files(folder.absolute()):
         try:
             if not files.is_picture(path):
                 files.read_header(path)

@@ -49,6 +49,11 @@ class Cohort:
         """Return X at some positions."""
         return rows_of(self.images if self.features is None else self.features, rows)
 
+    def counted_labels(self, rows: np.ndarray) -> np.ndarray:
+        """Return some rows' labels, each patient's once unless it varies within them."""
+        is_repeat = pd.Series(self.patients[rows]).duplicated().to_numpy() & (not self.labels_vary)
+        return self.labels[rows[~is_repeat]]
+
     def subset(self, rows: np.ndarray) -> Cohort:
         """Return the cohort of some rows."""
         return replace(
@@ -162,7 +167,7 @@ class Cohort:
 def usable_rows(data: Any) -> tuple[pd.DataFrame, np.ndarray, dict[str, int]]:
     """Return the study's table, which of its rows are samples, and the others' counts by status."""
     if isinstance(data, Dataset):
-        return data.frame.reset_index(drop=True), np.ones(len(data), bool), {}
+        return data.frame.reset_index(drop=True), np.ones(len(data), bool), dict(data.left_out)
     if not isinstance(data, pd.DataFrame):
         raise ValueError(
             "data must be a Dataset, as load_dataset returns, or a DataFrame of features. Got"
@@ -216,12 +221,10 @@ def feature_columns(
             raise ValueError(f"The table lacks the features {listing(missing)}.")
         return list(named)
     columns = list(frame)
-    for before, last in (("status", "reason"), ("n_images", "status")):
-        # `extract` puts a manifest's own columns before these two, and the features after them.
-        if _has_statuses(frame) and {before, last} <= set(frame):
-            end = frame.columns.get_loc(last)
-            if columns[end - 1 : end] == [before] and set(columns[end + 1 :]) - set(reserved):
-                columns = columns[end + 1 :]
+    if _has_statuses(frame):
+        # `extract` puts a manifest's own columns before the status, and the features after it.
+        after = columns[columns.index("status") + 1 :]
+        columns = after if set(after) - {*reserved, *_NOT_FEATURES} else columns
     others = {*reserved, *_NOT_FEATURES, *mask_columns(frame)}
     if "site" in frame and not pd.api.types.is_numeric_dtype(frame["site"]):
         others.add("site")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
@@ -29,6 +30,7 @@ from featurelung.evaluation.study import OUTSIDE, TEST_SPLIT, Settings, Study, p
 from featurelung.evaluation.trial import Trial
 from featurelung.inference.resolver import resolve
 from featurelung.inference.training_record import training_record, with_training_record
+from featurelung.io.errors import joined
 from featurelung.outcomes import Outcome, Stated, kind_of, outcome_of
 
 
@@ -62,7 +64,7 @@ def evaluate(
 
     Every step that splits, however deep in a pipeline, gets folds that keep patients apart. Rows
     that the data marks `test` take no part in the holdouts. They are scored once, by a model fitted
-    on all other rows, and that score is the headline.
+    on all other rows, and unless a site is left out, that score is the headline.
 
     Parameters
     ----------
@@ -184,7 +186,13 @@ def evaluate(
         refit=refit,
         outcome_columns=kind.columns(stated),
     )
-    study = Study(cohort, outcome, protocols, settings)
+    arguments = {
+        "train_sizes": train_sizes,
+        "n_splits": n_splits,
+        "cv": cv,
+        "random_state": random_state,
+    }
+    study = Study(cohort, outcome, protocols, replace(settings, arguments=arguments))
     trials = _run(estimators, study)
     return evaluation_of(study, trials, {t.name: _handed_out(t) for t in trials})
 
@@ -243,13 +251,20 @@ def evaluate_fitted(
     models = _named(copy.deepcopy(model) if adapt else model)
     first = next(iter(models.values()))
     recorded = training_record(first)
+    for name, value in {"positive": positive, "horizon": horizon}.items():
+        own = {training_record(each).get(name) for each in models.values()} - {None}
+        if value is None and len(own) > 1:
+            raise ValueError(
+                f"The models were trained with {name}={joined(sorted(map(repr, own)))}. State one."
+            )
     if len({repr(outcome_of(each, {})) for each in models.values()}) > 1:
         raise ValueError("The models predict different outcomes. Evaluate them apart.")
     positive = recorded.get("positive") if positive is None else positive
     stated = _stated(data, label, time, event, positive, horizon or recorded.get("horizon"))
     kind, by = type(outcome_of(first, recorded)), _subgroup_columns(by, None)
     if features is None and isinstance(data, pd.DataFrame):
-        features = getattr(first, "feature_names_in_", None)
+        columns = [getattr(each, "feature_names_in_", ()) for each in models.values()]
+        features = list(dict.fromkeys(chain(*columns))) if all(map(len, columns)) else None
     cohort = _cohort(
         data, kind, stated, first, patient, groups, features, left_out, by, None, n_jobs
     )
@@ -267,6 +282,7 @@ def evaluate_fitted(
         adapt=adapt,
         outcome_columns=kind.columns(stated),
     )
+    settings = replace(settings, arguments={"random_state": random_state})
     everything = {OUTSIDE: [(np.arange(0), np.arange(len(cohort)))]}
     study = Study(cohort, kind.of_study(cohort.labels, stated, first), everything, settings)
     return evaluation_of(study, _run(models, study), models)
@@ -274,7 +290,7 @@ def evaluate_fitted(
 
 def _run(estimators: dict[str, Any], study: Study) -> list[Trial]:
     trials = [
-        Trial(name, estimator, study, study.settings.sensitivity)
+        Trial(name, estimator, _with_own_columns(study, estimator), study.settings.sensitivity)
         for name, estimator in estimators.items()
     ]
     fits = [
@@ -286,6 +302,14 @@ def _run(estimators: dict[str, Any], study: Study) -> list[Trial]:
     for trial, protocol, index in shown(fits, "Evaluating", study.settings.verbose):
         trial.run(protocol, index)
     return trials
+
+
+def _with_own_columns(study: Study, model: Any) -> Study:
+    """Fitted models may each have learnt from other columns of one table."""
+    table, own = study.cohort.features, getattr(model, "feature_names_in_", None)
+    if not study.is_outside or table is None or own is None or not set(own) <= set(table):
+        return study
+    return replace(study, cohort=replace(study.cohort, features=table[list(own)]))
 
 
 def _handed_out(trial: Trial) -> Any:
@@ -354,6 +378,12 @@ def _cohort(
             name for name in by if name == leave_out or name not in frame.select_dtypes("number")
         ]
         reserved = [*kind.columns(stated), patient or "patient", *texts]
+        if leaked := [
+            name for name in kind.columns(stated) if features is not None and name in features
+        ]:
+            raise ValueError(
+                f"{leaked[0]} is the outcome, and as a feature would give itself away."
+            )
         table = frame[feature_columns(frame, patients, reserved, features)]
     labels = kind.read(frame, stated, fitted)
     cohort = Cohort(images, table, frame, labels, patients, source, {**(left_out or {}), **counts})

@@ -27,7 +27,9 @@ def patient_table(study: Study) -> pd.DataFrame:
             len(set(cohort.patients[r])) for r in groups.values()
         ],
         f"{cohort.unit('image')}s".capitalize(): [len(rows) for rows in groups.values()],
-        "Outcome": [study.outcome.describe(cohort.labels[rows]) for rows in groups.values()],
+        "Outcome": [
+            study.outcome.describe(cohort.counted_labels(rows)) for rows in groups.values()
+        ],
     }
     tables = [pd.DataFrame(counts, list(groups)).T.astype(str)]
     for name in _traits(study):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -17,7 +17,7 @@ from featurelung.io.errors import listing
 from featurelung.metrics.intervals import Resampled, refitting_inflation
 from featurelung.model_selection.folds import PatientFolds
 from featurelung.model_selection.holdout import PatientHoldout, Split
-from featurelung.outcomes.base import Outcome, ranking_of
+from featurelung.outcomes.base import Outcome, crossed, ranking_of
 
 TEST_SPLIT, OUTSIDE = "test split", "outside test set"
 
@@ -40,6 +40,8 @@ class Settings:
     adapt: bool = False
     refit: bool = False
     outcome_columns: Sequence[str] = ()
+    # As they were given, for the report. The splits and the seed follow from them.
+    arguments: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +110,7 @@ class Study:
         outcome = outcome or self.outcome
         ranked, strata = ranking_of(outcome, table)
         if within is not None:
-            groups = self.cohort.column(within)[table["row"]]
-            strata = pd.Series(strata).groupby([strata, groups]).ngroup().to_numpy()
+            strata = crossed(strata, self.cohort.column(within)[table["row"]])
         return Resampled.of(
             outcome.scorer(table, ranked, strata),
             table["patient"],
@@ -122,7 +123,11 @@ class Study:
         """Return by metric how far one table's scores lie above another's, on the rows of both."""
         tables = [table.set_index(["split", "row"], drop=False) for table in (first, second)]
         shared = tables[0].index.intersection(tables[1].index)
-        ours, theirs = (self.bootstrap(t.loc[shared].reset_index(drop=True)) for t in tables)
+        tables = [table.loc[shared].reset_index(drop=True) for table in tables]
+        # Both are judged on the pairs that both can rank.
+        if strata := [table["stratum"].fillna("") for table in tables if "stratum" in table]:
+            tables = [table.assign(stratum=strata[0] + strata[-1]) for table in tables]
+        ours, theirs = map(self.bootstrap, tables)
         difference = ours - theirs
         table = difference.table().set_index("metric").assign(p_value=difference.p_values())
         return table.loc[ours.value.index.intersection(theirs.value.index, sort=False)]

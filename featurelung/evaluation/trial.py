@@ -193,6 +193,7 @@ class Trial:
 
     def _as_table(self, answers: pd.DataFrame, pooler: SlicePooler) -> pd.DataFrame:
         cohort, outcome, rows = self.study.cohort, self.study.outcome, answers["row"].to_numpy()
+        structure = resolve(pooler.estimator_)
         truth = outcome.truth_columns(cohort.labels[rows])
         predicted = answers[outcome.answer_column].tolist()
         scores = answers[pooler.score_columns_].to_numpy(float)
@@ -203,7 +204,11 @@ class Trial:
                 "patient": cohort.patients[rows],
                 **truth,
                 "predicted": np.array(predicted) if predicted else [*truth.values()][-1],
-                **outcome.score_columns(resolve(pooler.estimator_).final, scores),
+                **outcome.score_columns(structure.final, scores),
+                **outcome.stratum_column(
+                    structure.final,
+                    lambda: structure.final_input(cohort.inputs(rows)) if len(rows) else [],
+                ),
                 "unfamiliar": pd.Series(answers["reason"].to_numpy(), dtype="str"),
             }
         )

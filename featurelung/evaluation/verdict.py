@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from featurelung.evaluation.baselines import SHUFFLED
+from featurelung.evaluation.study import TEST_SPLIT
 from featurelung.io.errors import joined
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ _TITLES = {"r2": "R²", "brier": "Brier score", "c_index": "C-index", "uno_c_ind
 
 def verdict_of(result: Evaluation) -> list[str]:
     """Return what each model achieved against its baselines, and how to read that."""
-    sentences = [*_on_baselines(result), *_on_scores(result)]
+    sentences = [*_on_baselines(result), *_on_scores(result), *_on_test_split(result)]
     sentences += [*_on_sites(result), *_on_thresholds(result)]
     tested = {model: result.headline_predictions(model, result.level) for model in result.models}
     sentences += [*result.outcome.verdict_on(tested), *result.outcome.verdict()]
@@ -123,14 +124,24 @@ def _on_scores(result: Evaluation) -> Iterator[str]:
             for model, table in zip(models, scores, strict=True)
             if not table.loc[metric, ["low", "value"]].min() > chance
         ]
-        doubt = f"not clearly above chance ({chance:.2f})"
-        doubt = (
-            f". The first is {doubt} for {joined(doubtful)}" if others else f", which is {doubt}"
-        )
+        if doubtful:
+            who = f" for {joined(doubtful)}" * bool(others)
+            reached[0] += f", which{who} is not clearly above chance ({chance:.2f})"
+        scored = (", and " if others or doubtful else " and ").join(reached)
         yield (
-            f"On {patients} ({result.headline}), {joined(models)} reach{'es' * (not others)}"
-            f" {(', and ' if others else ' and ').join(reached)} by {unit}{doubt * bool(doubtful)}."
+            f"By {unit}, on {patients} ({result.headline}), {joined(models)}"
+            f" reach{'es' * (not others)} {scored}."
         )
+
+
+def _on_test_split(result: Evaluation) -> Iterator[str]:
+    """Give the score of the rows marked test, where another protocol is the headline."""
+    metric, table = result.outcome.ranking_metric, result.metrics
+    is_apart = (table["protocol"] == TEST_SPLIT) & (result.headline != TEST_SPLIT)
+    table = table[is_apart & (table["level"] == result.level) & (table["metric"] == metric)]
+    if len(table):
+        scores = joined([with_interval(row) for _, row in table.iterrows()])
+        yield f"The rows marked test were kept apart: {_ranking_words(result)} {scores}."
 
 
 def _ranking_words(result: Evaluation) -> str:
@@ -156,7 +167,10 @@ def _on_sites(result: Evaluation) -> Iterator[str]:
         if column == result.settings.leave_out and result.study.ranks_within[result.headline]:
             yield f"The {_ranking_words(result)} is taken within each {column}."
         elif table["value"].isna().all():
-            yield f"There is no score within sites: the {column} alone settles the outcome."
+            yield (
+                f"There is no score within sites: no split tests two patients of one {column} whose"
+                " outcomes differ."
+            )
         else:
             scores = joined([with_interval(row) for _, row in table.iterrows()])
             yield (

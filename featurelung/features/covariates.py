@@ -140,7 +140,7 @@ def metadata_column(images: list[LungImage], column: str, *, is_required: bool) 
     cells = [None if pd.isna(value) else str(value).strip() or None for value in values]
     cause = (
         f"has no value for {column!r}. Fill in that column of a manifest, or pass metadata= to"
-        " LungImage"
+        " LungImage. For ComBat in predict, pass site= or --site"
     )
     if is_required:
         _refuse((image, cause) for image, cell in zip(images, cells, strict=True) if cell is None)

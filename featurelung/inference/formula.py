@@ -91,8 +91,8 @@ def formula_of(model: Any, outcome: Outcome, X: Any) -> Formula:
     values = table.fillna(fills)
 
     def sums(rows: Any, rest: list[Any]) -> np.ndarray:
-        weighted = np.asarray(apply_steps(rest, rows), float) @ np.atleast_2d(last.coef_).T
-        return weighted + getattr(last, "intercept_", 0)
+        score = getattr(last, "decision_function", last.predict)
+        return np.reshape(score(apply_steps(rest, rows)), (len(rows), -1)).astype(float)
 
     # The recipes bend each column once, and all that follows is straight.
     bends = [place for place, step in enumerate(steps) if getattr(step, "func", None) is np.arcsinh]

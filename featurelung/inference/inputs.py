@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,8 @@ from featurelung.image.record import LungImage
 from featurelung.image.sources import FileSource, Source, as_scan, as_source
 from featurelung.inference.worklist import Worklist, file_of
 from featurelung.io.errors import ImageError, OnError
+from featurelung.io.labels import labels_of
+from featurelung.io.mask_files import read_segments
 
 _MANIFESTS = (".csv", ".xlsx")
 _Cells = dict[Any, Any]
@@ -75,6 +80,7 @@ class _Reading:
     failed: list[tuple[ImageError, _Cells]] = field(default_factory=list)
     manifests: list[Path] = field(default_factory=list)
     labels: set[str] = field(default_factory=set)
+    left_out: Counter[str] = field(default_factory=Counter)
 
     def add_study(self, path: Path) -> None:
         manifests = [path] if path.is_file() else [path / f"manifest{end}" for end in _MANIFESTS]
@@ -93,6 +99,7 @@ class _Reading:
             raise
 
     def add_dataset(self, data: Dataset) -> None:
+        self.left_out.update(data.left_out)
         records = data.frame.to_dict("records") or [{}] * len(data)
         for image, cells in zip(data.images, records, strict=True):
             self.add_record(image, cells)
@@ -109,12 +116,12 @@ class _Reading:
             )
 
     def add_files(self, path: Path) -> None:
+        masks = masks_by_series(path) if self.region and path.is_dir() else {}
         try:
-            found = find_scans(path, self.fail)
+            found = find_scans(path, self.fail, used=set(chain(*masks.values())))
         except ImageError as error:
             self.fail(error)
             return
-        masks = masks_by_series(path) if self.region and path.is_dir() else {}
         for source in found:
             is_result = path.is_dir() and any(
                 map(source.path.resolve().is_relative_to, self.skipped)
@@ -134,7 +141,7 @@ class _Reading:
             rows.append((LungImage(FileSource(Path(file_of(error)))), name | cells))
         table = pd.DataFrame([cells for _, cells in rows], range(len(rows)), dtype=object)
         work = Worklist([image for image, _ in rows], table, **settings)
-        work.manifests = self.manifests
+        work.manifests, work.left_out = self.manifests, dict(self.left_out)
         for row, (error, _) in enumerate(self.failed, len(self.rows)):
             work.fail([row], error)
         return work
@@ -151,8 +158,15 @@ class _Reading:
             self.add_record(LungImage(whole, units=units), {})
         for path in own:
             annotations = {str(self.region): MaskFile(path, self.segment)}
-            cells = {f"{self.region}_mask": str(path)}
+            cells = {f"{self.region}_mask": str(path), f"{self.region}_label": self._label_in(path)}
             self.add_record(LungImage(whole, annotations=annotations, units=units), cells)
+
+    def _label_in(self, path: Path) -> str:
+        """Name the segment that is measured, since a lone one may be of anything."""
+        with suppress(ImageError):  # Its row will say so.
+            if self.segment is None and len(labels := labels_of(read_segments(path))) == 1:
+                return str(labels[0])
+        return self.segment or ""
 
 
 def _as_record(item: Any, place: int, units: str | None) -> LungImage:

@@ -9,8 +9,11 @@ from typing import Any
 import pandas as pd
 
 from featurelung._docstrings import documented_like
-from featurelung._warnings import SafeguardWarning
+from featurelung._warnings import DataWarning, SafeguardWarning
 from featurelung.execution.call import sharing_results
+from featurelung.features.covariates import metadata_column
+from featurelung.features.wrappers.combat import ComBat
+from featurelung.image.record import LungImage
 from featurelung.inference.extraction import extract
 from featurelung.inference.guard import FALSE_ALARM_RATE
 from featurelung.inference.inputs import read_inputs
@@ -28,6 +31,7 @@ from featurelung.inference.worklist import (
 from featurelung.io.errors import ImageError
 from featurelung.segmentation.annotated import AnnotatedMask
 
+_FEWEST_TO_ADAPT = 20
 _SEVERAL_REGIONS = "several regions"
 _EXPLANATIONS = {
     SCORE_ONLY: "the model learnt from slices, and saw no scan without the disease",
@@ -44,6 +48,7 @@ def predict(
     segment: str | None = None,
     any_image: bool = False,
     adapt: bool = False,
+    site: str | None = None,
     false_alarm_rate: float = FALSE_ALARM_RATE,
     n_jobs: int | None = None,
     verbose: bool = False,
@@ -70,6 +75,8 @@ def predict(
         Whether to answer for images of another modality and unfamiliar ones too.
     adapt : bool, default False
         Whether `ComBat` first learns the inputs' new sites, from a few dozen images or more each.
+    site : str, optional
+        Where all the inputs are from, for `ComBat`, in place of a manifest's column.
     false_alarm_rate : float, default 0.01
         As in `unfamiliar`.
 
@@ -95,7 +102,7 @@ def predict(
     sample = SlicePooler.from_fitted(model).sample
     options |= {"region": drawn_region(model), "segment": segment}
     work = read_inputs(inputs, sample, n_jobs=n_jobs, verbose=verbose, **options)
-    tables = prediction_tables(model, work, any_image, adapt, false_alarm_rate)
+    tables = prediction_tables(model, work, any_image, adapt, site, false_alarm_rate)
     return tables[by_scan]
 
 
@@ -106,7 +113,12 @@ def drawn_region(model: Any) -> str | None:
 
 
 def prediction_tables(
-    model: Any, work: Worklist, any_image: bool, adapt: bool, false_alarm_rate: float
+    model: Any,
+    work: Worklist,
+    any_image: bool,
+    adapt: bool,
+    site: str | None,
+    false_alarm_rate: float,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the table of the model's samples, and the table of scans."""
     pooler = copy.copy(SlicePooler.from_fitted(copy.deepcopy(model) if adapt else model))
@@ -119,9 +131,16 @@ def prediction_tables(
             stacklevel=3,
         )
 
+    batches = {part.batch for part in resolve(pooler.estimator_).of_type(ComBat)}
+    if (adapt or site is not None) and not batches:
+        raise ValueError("adapt and site are for a model with ComBat, and this one has none.")
+    if site is not None:
+        work.images = [image.with_metadata(dict.fromkeys(batches, site)) for image in work.images]
+
     def answer(rows: list[int]) -> pd.DataFrame:
         if adapt:
-            pooler.adapt(work.images_at(rows))
+            images = work.images_at(rows)
+            _warn_of_small_batches(pooler.adapt(images), images, batches)
         return pooler.answer(work.images_at(rows), withhold=False).set_axis(rows)
 
     with sharing_results():
@@ -140,6 +159,23 @@ def prediction_tables(
     cells = work.cells.drop(columns=["image", "slice"], errors="ignore")
     by_scan = _with_cells(scans, shared_cells(cells, names["scan"]))
     return _with_cells(names.join(answers), cells), by_scan.reset_index(drop=True)
+
+
+def _warn_of_small_batches(adapted: list[str], images: list[LungImage], columns: set[str]) -> None:
+    for column in columns:
+        cells = pd.Series(metadata_column(images, column, is_required=False))
+        counts = (
+            pd.Series([image.patient or image.scan for image in images]).groupby(cells).nunique()
+        )
+        for batch, count in counts[
+            counts.index.isin(adapted) & (counts < _FEWEST_TO_ADAPT)
+        ].items():
+            warnings.warn(
+                f"ComBat learnt {batch} from only {count} patients, and takes away their own"
+                " differences with the site's. Give a few dozen.",
+                DataWarning,
+                stacklevel=2,
+            )
 
 
 def _scans(

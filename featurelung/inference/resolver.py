@@ -71,7 +71,10 @@ class Structure:
     def wrappers(self) -> list[Any]:
         """The searches, calibrations, thresholds and ensembles around the branches, inner first."""
         steps = {id(part) for branch in self.branches for step in branch for part in _parts(step)}
-        return [p for p in self.parts[::-1] if id(p) not in steps and not isinstance(p, Pipeline)]
+        others = [part for part in self.parts[::-1] if id(part) not in steps]
+        return [
+            part for part in others if hasattr(part, "predict") and not isinstance(part, Pipeline)
+        ]
 
     def of_branches(self) -> list[Structure]:
         """Return each branch as a model of its own."""

@@ -35,6 +35,8 @@ class Worklist:
         Each image's `status`, and the `reason` for it.
     manifests : list of Path
         The tables that the rows were read from.
+    left_out : dict
+        How many of the manifests' rows were not read, by reason.
     kinds : dict
         Each row's modality, once it has been recognised.
     """
@@ -52,6 +54,7 @@ class Worklist:
         self.statuses = pd.DataFrame({"status": OK, "reason": None}, self.cells.index, dtype=object)
         self.n_jobs, self.verbose, self.on_error = n_jobs, verbose, on_error
         self.manifests: list[Path] = []
+        self.left_out: dict[str, int] = {}
         self.kinds: dict[int, str] = {}
 
     @property

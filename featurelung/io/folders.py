@@ -6,7 +6,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -74,11 +74,15 @@ class FolderContents:
 
 
 def search(
-    path: Path, on_error: OnError | None = None, series: str | None = None
+    path: Path,
+    on_error: OnError | None = None,
+    series: str | None = None,
+    used: Collection[Path] = (),
 ) -> FolderContents:
     """Find every image in a file or under a folder. `on_error` gets the unreadable files.
 
-    The series whose UID is `series` is found whatever it shows.
+    The series whose UID is `series` is found whatever it shows. Files that are `used` in another
+    way, as masks, are passed over.
     """
     path = path.expanduser().absolute()
     contents = FolderContents(path)
@@ -88,7 +92,7 @@ def search(
         return contents
     failures: list[ImageError] = []
     stacks: dict[tuple[object, ...], list[SliceFile]] = {}
-    for file in visible_files(path):
+    for file in (file for file in visible_files(path) if file not in used):
         with _reported(failures, on_error):
             if (reason := _why_no_image(file)) is not None:
                 contents.left_out += [f"{file.name} ({reason})"] * bool(reason)

@@ -21,6 +21,9 @@ def strata(y: Any, n_rows: int, stratify: bool) -> np.ndarray:
     return np.asarray(y) if has_classes else np.zeros(n_rows)
 
 
+_LONGEST_PADDED_ID = 12
+
+
 def required_patients(X: Any, groups: Any = None) -> np.ndarray:
     """Return a patient id for each row, or say how to get them."""
     patients = patients_of(X, groups)
@@ -56,7 +59,17 @@ def known_ids(patients: Iterable[Any], hashes: Sequence[str] | np.ndarray) -> li
     if not len(hashes):
         return []
     salt, known = hashes[0].partition(":")[0], set(hashes)
-    return sorted({str(patient) for patient in patients if _hashed(patient, salt) in known})
+    return sorted(
+        patient
+        for patient in set(map(str, patients))
+        if any(_hashed(spelling, salt) in known for spelling in _spellings(patient))
+    )
+
+
+def _spellings(patient: str) -> set[str]:
+    """A spreadsheet drops the leading zeros of an id that is a number."""
+    widths = range(1, _LONGEST_PADDED_ID + 1) if patient.isdecimal() else ()
+    return {patient, *(patient.lstrip("0").zfill(width) for width in widths)}
 
 
 def _hashed(patient: Any, salt: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import sklearn
-from sklearn.base import BaseEstimator, clone, is_regressor
+from sklearn.base import BaseEstimator, TransformerMixin, clone, is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import (
     StackingClassifier,
@@ -104,6 +104,13 @@ class PatientPipeline(PublicName, Pipeline):
     def predict_survival(self, X: Any, times: Any) -> np.ndarray:
         """Transform, and return the last step's probabilities of lasting beyond each time."""
         return self[-1].predict_survival(self[:-1].transform(X) if len(self) > 1 else X, times)
+
+    @available_if(lambda self: hasattr(Pipeline(self.steps), "score"))
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Any:
+        """Transform, and return the last step's score."""
+        # With routing on, a Pipeline offers even no weights, which a step may not know of.
+        with sklearn.config_context(enable_metadata_routing=bool(params)):
+            return super().score(X, y, sample_weight, **params)
 
     def get_metadata_routing(self) -> Any:
         """Ask for `groups` whatever the steps are, since a search may yet swap them."""
@@ -266,39 +273,45 @@ class _Training:
         return PatientFolds(cv, stratify=stratify)
 
 
-class _OnCodes(BaseEstimator):
+class _OnCodes(TransformerMixin, BaseEstimator):
     """Fits a selector on 0 and 1 in place of two classes' names."""
 
     def __init__(self, selector: Any) -> None:
         self.selector = selector
 
-    def fit_transform(self, X: Any, y: Any) -> Any:
-        return self.selector.fit_transform(X, np.unique(y, return_inverse=True)[1])
+    def fit(self, X: Any, y: Any) -> Self:
+        self.selector.fit(X, np.unique(y, return_inverse=True)[1])
+        return self
 
     def transform(self, X: Any) -> Any:
         return self.selector.transform(X)
 
 
 @contextmanager
-def _selecting_on_codes(pipeline: PatientPipeline, y: Any) -> Iterator[None]:
+def _selecting_on_codes(pipeline: Pipeline, y: Any) -> Iterator[None]:
     """Let a selector that regresses, such as the LASSO, take labels that are text."""
 
     def regresses(step: Any) -> bool:
         return isinstance(step, SelectorMixin) and any(map(is_regressor, given_parts(step)))
 
-    is_text = y is not None and np.asarray(y).dtype.kind in "OU"
-    places = [i for i, (_, step) in enumerate(pipeline.steps[:-1]) if is_text and regresses(step)]
-    if places and len(np.unique(y)) > 2:
+    labels = np.asarray(y)
+    are_no_numbers = y is not None and labels.dtype.kind in "OUV"
+    places = [i for i, (_, s) in enumerate(pipeline.steps[:-1]) if are_no_numbers and regresses(s)]
+    if places and (labels.dtype.names or len(np.unique(labels)) > 2):
         raise ValueError(
-            f"{_name(pipeline[places[0]])} selects by regression, and over two classes have no"
-            " order. Use LassoSelector, or a classifier with an L1 penalty."
+            f"{_name(pipeline[places[0]])} selects by regression, which suits neither survival nor"
+            " over two classes. Use LassoSelector."
         )
     pipeline.steps = [
         (name, _OnCodes(step) if place in places else step)
         for place, (name, step) in enumerate(pipeline.steps)
     ]
     try:
-        yield
+        with ExitStack() as nested:
+            for _, step in pipeline.steps:
+                if isinstance(step, Pipeline) and not isinstance(step, PatientPipeline):
+                    nested.enter_context(_selecting_on_codes(step, y))
+            yield
     finally:
         pipeline.steps = [
             (name, step.selector if isinstance(step, _OnCodes) else step)

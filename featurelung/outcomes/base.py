@@ -125,6 +125,10 @@ class Outcome(ABC):
         """Return what a paper's methods must say of this outcome."""
         return []
 
+    def doubts(self, record: Mapping[str, Any]) -> list[str]:
+        """Return where this study's outcome may not be the one in a model's training record."""
+        return []
+
     def verdict_on(self, tables: Mapping[str, pd.DataFrame]) -> list[str]:
         """Return what each model's table of predictions shows beyond its metrics."""
         return []
@@ -174,6 +178,10 @@ class Outcome(ABC):
     def score_columns(self, final: Any, scores: np.ndarray) -> dict[str, Any]:
         """Return one model's scores as columns that every model of the study shares."""
         return dict(zip(self.score_names(final), scores.T, strict=True))
+
+    def stratum_column(self, final: Any, X: Callable[[], Any]) -> dict[str, Any]:
+        """Return the column `stratum`, if a model's answers can be compared only within groups."""
+        return {}
 
     @property
     def ranked_columns(self) -> list[str]:
@@ -236,9 +244,15 @@ def ranking_of(outcome: Outcome, table: pd.DataFrame) -> tuple[np.ndarray, np.nd
     """
     values = table[outcome.ranked_columns].to_numpy(float)
     offsets = [f"offset_{column}" for column in outcome.ranked_columns]
+    strata = table["split"].to_numpy(int)
     if offsets[0] in table and table[offsets[0]].notna().all():
-        return values - table[offsets].to_numpy(float), np.zeros(len(table), int)
-    return values, table["split"].to_numpy(int)
+        values, strata = values - table[offsets].to_numpy(float), 0 * strata
+    return values, crossed(strata, table["stratum"].fillna("")) if "stratum" in table else strata
+
+
+def crossed(strata: np.ndarray, groups: Any) -> np.ndarray:
+    """Return a number for each combination of a stratum and a group."""
+    return pd.Series(strata).groupby([strata, np.asarray(groups)]).ngroup().to_numpy()
 
 
 def is_close(found: Any, wanted: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import is_classifier
 
 from featurelung.io.errors import joined
 from featurelung.metrics.class_scorers import auc_scorer, risk_scorer
@@ -31,6 +31,8 @@ from featurelung.survival.base import TooFewEventsError
 from featurelung.survival.cox import CoxModel
 
 _LEAST_EVENTS = 2
+# Weeks and months are the nearest two units of time.
+_OTHER_UNIT = 4
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Survival(Outcome):
     is_horizon_stated: bool = True
     early: float = np.inf
     time_name: str = "time"
+    median_event_time: float = np.nan
 
     answer_column: ClassVar = "risk"
     headline_metrics: ClassVar = {"c_index": "a C-index"}
@@ -66,7 +69,7 @@ class Survival(Outcome):
 
     @classmethod
     def suits_model(cls, model: Any) -> bool:
-        if not hasattr(model, "__sklearn_tags__") or is_classifier(model) or is_regressor(model):
+        if not hasattr(model, "__sklearn_tags__") or is_classifier(model):
             return False
         return any(map(_is_survival_estimator, [model, *model.get_params().values()]))
 
@@ -99,14 +102,34 @@ class Survival(Outcome):
                 f" follow-up ({last:g}), in the unit of {stated.time!r}. Got {horizon!r} instead."
             )
         early = times[: len(labels) // 2][-1]
-        return cls(float(horizon), stated.horizon is not None, float(early), str(stated.time))
+        return cls(
+            float(horizon),
+            stated.horizon is not None,
+            float(early),
+            str(stated.time),
+            float(np.median(times)),
+        )
 
     @classmethod
     def of_model(cls, model: Any, record: Mapping[str, Any]) -> Self:
         return cls(record.get("horizon"))
 
     def settings(self) -> dict[str, Any]:
-        return {"horizon": self.horizon}
+        return {
+            "horizon": self.horizon,
+            "time_name": self.time_name,
+            "median_event_time": self.median_event_time,
+        }
+
+    def doubts(self, record: Mapping[str, Any]) -> list[str]:
+        trained, tested = record.get("median_event_time", np.nan), self.median_event_time
+        if not (trained > _OTHER_UNIT * tested or tested > _OTHER_UNIT * trained):
+            return []
+        return [
+            f"The median event is at {tested:g} in {self.time_name}, and in training it was at"
+            f" {trained:g} in {record['time_name']}. If the units differ, only the C-index is"
+            " right: give the times in the training set's unit."
+        ]
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
         return np.where(labels["event"] & (labels["time"] <= self.early), HIGH, LOW)
@@ -155,6 +178,10 @@ class Survival(Outcome):
             for model, found in groups.items()
             if found is None
         ]
+        if stratified := [
+            m for m, t in tables.items() if "stratum" in t and t["stratum"].notna().any()
+        ]:
+            sentences.append(f"For {joined(stratified)}, patients are compared only within strata.")
         if contrasts:
             sentences.append(
                 "Patients above the training patients' median risk have, against the rest,"
@@ -172,13 +199,13 @@ class Survival(Outcome):
         return [] if self.horizon is None else [f"probability_by_{self.horizon:g}"]
 
     def predict(self, final: Any, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        risks = np.ravel(final.predict(X)).astype(float)
-        # Some of scikit-survival's estimators predict a time, and say so here.
-        if not getattr(final, "_predict_risk_score", True):
-            risks = -risks
+        risks = _risks(final, X)
         if self.horizon is None:
             return risks, np.zeros((len(risks), 0))
         return risks, 1 - np.broadcast_to(_survival_at(self.horizon, final, X), (len(risks), 1))
+
+    def explained(self, model: Any, answer: Any, X: Any) -> np.ndarray:
+        return _risks(model, X)
 
     def plain_score(self, labels: Any, answers: np.ndarray) -> float:
         return _c_index(as_survival(labels), answers)
@@ -210,11 +237,18 @@ class Survival(Outcome):
         # The cut of a model that came fitted. `training_columns` has a better one, if any.
         return {"probability": scores[:, 0], "risk_cut": getattr(final, "median_risk_", np.nan)}
 
+    def stratum_column(self, final: Any, X: Callable[[], Any]) -> dict[str, Any]:
+        if not hasattr(final, "strata_of") or final.strata is None or not len(rows := X()):
+            return {}
+        return {"stratum": [", ".join(map(str, key)) for key in final.strata_of(rows)]}
+
     def training_columns(
         self, tested: pd.DataFrame, trained: Callable[[], pd.DataFrame]
     ) -> dict[str, Any]:
         own = trained()
         cut = own["predicted"].median() if len(own) else tested["risk_cut"]
+        if "stratum" in tested and len(own):
+            cut = tested["stratum"].map(own.groupby("stratum")["predicted"].median()).fillna(cut)
         groups = pd.Series(np.where(tested["predicted"] > cut, HIGH, LOW), tested.index, "str")
         return {
             "risk_cut": cut,
@@ -280,6 +314,12 @@ def _is_survival_estimator(part: Any) -> bool:
     """scikit-survival has no tag, and is not imported, so its base class is known by name."""
     bases = [kind.__name__ for kind in type(part).__mro__]
     return hasattr(part, "predict_survival") or "SurvivalAnalysisMixin" in bases
+
+
+def _risks(model: Any, X: Any) -> np.ndarray:
+    # Some of scikit-survival's estimators predict a time, and say so here.
+    sign = 1 if getattr(model, "_predict_risk_score", True) else -1
+    return sign * np.ravel(model.predict(X)).astype(float)
 
 
 def _survival_at(horizon: float, final: Any, X: Any) -> Any:

@@ -176,6 +176,11 @@ class HazardModel(Estimator):
         baselines = np.where(strata[:, None] < 0, np.nan, baselines[strata])
         return np.exp(-baselines * _relative_hazards(self._risk(X))[:, None])
 
+    def strata_of(self, X: Any) -> list[tuple[Any, ...]]:
+        """Return each row's stratum. Risks can be compared only within one."""
+        check_is_fitted(self)
+        return self._checked(X)[1]
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return Harrell's C, within the strata."""
         check_is_fitted(self)
@@ -212,7 +217,7 @@ class HazardModel(Estimator):
             return int(column)
         raise ValueError(
             f"strata names {column!r}, which is no column of X. Names need a DataFrame: in a"
-            ' pipeline, call set_output(transform="pandas").'
+            ' pipeline, call set_output(transform="pandas"). For evaluate, list it in features=.'
         )
 
     def __sklearn_tags__(self) -> Tags:

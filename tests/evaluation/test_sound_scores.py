@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from honesty import PROTOCOLS, guard_alarms, refitted_coverage, skewed_coverage
-from sklearn.linear_model import LogisticRegression
+from sklearn.feature_selection import SelectFromModel
+from sklearn.linear_model import LassoCV, LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
-from sklearn.model_selection import LeaveOneOut
+from sklearn.model_selection import GridSearchCV, LeaveOneOut
 from sklearn.pipeline import make_pipeline
 
 import featurelung as fl
@@ -141,3 +142,34 @@ def test_intervals_cover_skewed_errors():
 @pytest.mark.parametrize(("width", "rate"), [(5, 0.01), (50, 0.05), (300, 0.01)])
 def test_the_guard_keeps_its_rate(width, rate):
     assert guard_alarms(100, width, "Normal", rate, 8) < 1.5 * rate
+
+
+def test_a_copy_of_the_label_and_a_failed_search_are_warned_of():
+    table = hospitals(0, 1).assign(group=lambda table: 1 - table["label"])
+    search = GridSearchCV(LogisticRegression(), {"C": [-1, 1]}, cv=2)
+    with pytest.warns():
+        findings = fl.evaluate(search, table, cv=2, **QUICK).findings
+    assert set(findings["check"][findings["is_warning"]]) == {"outcome as feature", "search"}
+
+
+def test_a_sampler_and_the_lasso_in_one_pipeline(tmp_path):
+    imblearn = pytest.importorskip("imblearn")
+    selector = SelectFromModel(LassoCV())
+    steps = selector, imblearn.over_sampling.SMOTE(random_state=0), LogisticRegression()
+    table = hospitals(0, 2).replace({"label": {0: "benign", 1: "malignant"}})
+    result = fl.evaluate({"it": imblearn.pipeline.make_pipeline(*steps)}, table, cv=2, **QUICK)
+    assert result.headline_metrics().loc["auc", "value"] > 0.85
+    result.save(tmp_path)
+    sheet = pd.read_csv(tmp_path / "tables/clear.csv", index_col="item")["answer for it"]
+    assert "SMOTE" in sheet[30]
+    assert "SMOTE" not in sheet[34]
+
+
+def test_rows_without_an_outcome_are_counted(study):
+    table = pd.read_csv(study)
+    table.assign(finding=table["label"].mask(table.index < 2)).to_csv(study, index=False)
+    with pytest.warns(fl.DataWarning):
+        data = fl.load_dataset(study, label="finding")
+    model = make_pipeline(fl.IntensityFeatures(None), fl.ELMClassifier(random_state=0))
+    left_out = fl.evaluate(model, data, cv=2, **QUICK).left_out
+    assert left_out[["reason", "n_rows"]].to_numpy().tolist() == [["no outcome", 2]]

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import write_series
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.feature_selection import SelectFromModel
@@ -119,3 +120,28 @@ def test_a_pooler_scores_survival_by_concordance():
     pooler = fl.SlicePooler(model, sample="scan").fit(data.images, data.target)
     expected = fl.concordance_index(data.target, pooler.predict(data.images))
     assert pooler.score(data.images, data.target) == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("error::featurelung.FeaturelungWarning")
+def test_another_hospital_gives_folders_with_a_seg_and_names_its_site(tmp_path):
+    data = fl.make_phantoms(12, 4, size=48, sample="scan", random_state=0)
+    harmonised = fl.ComBat(fl.IntensityFeatures("nodule"))
+    model = fitted(make_pipeline(fl.AnnotatedMask("nodule"), harmonised, fl.ELMClassifier()), data)
+    expected = []
+    for number, scan in enumerate(data.images[:4]):
+        folder = tmp_path / f"p{number}"
+        write_series(
+            folder / "ct", scan.pixels + 30, series=f"1.2.{number}", PatientID=f"p{number}"
+        )
+        drawn = fl.read_scan(folder / "ct", masks={"nodule": scan.annotations["nodule"]})
+        fl.write_masks([drawn], folder, format="seg")
+        known = {"annotations": scan.annotations, "metadata": {"site": "east"}, "units": "hu"}
+        expected.append(fl.LungImage(scan.pixels + 30, **known))
+    with pytest.warns(fl.DataWarning, match="from only 4 patients") as shown:
+        table = fl.predict(model, tmp_path, adapt=True, site="east", any_image=True)
+    assert len(shown) == 1
+    assert set(table["nodule_label"]) == {"nodule"}
+    model[1].adapt(model[0].transform(expected))
+    np.testing.assert_allclose(
+        table["probability_lesion"], model.predict_proba(expected)[:, 1], 1e-5
+    )

@@ -153,6 +153,6 @@ def test_folds_of_patients(cv, n_folds):
 
 def test_hashes_recognise_ids_and_differ_between_models():
     hashes = hashed_ids(["007", "ab", "007"])
-    assert known_ids(["7", "007", "cd"], hashes) == ["007"]
+    assert known_ids(["7", "007", "70", "cd"], hashes) == ["007", "7"]
     assert len(hashes) == 2
     assert not set(hashes) & set(hashed_ids(["007", "ab"]))

@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import brier_score_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV, LeaveOneOut
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import featurelung as fl
 from featurelung.metrics.survival import status_at
@@ -150,3 +151,73 @@ def test_from_images_to_a_paper_and_an_explanation(tmp_path):
     assert answers["probability_by_365"].between(0, 1).all()
     why = fl.explain(model, data.images[0])
     assert_allclose(why.score, answers["risk"][0])
+
+
+def two_sites(seed=0, n=240):
+    """The second site has the larger x and the lower hazard, and within each, x is a risk."""
+    rng, site = np.random.default_rng(seed), np.arange(n) % 2
+    x = rng.normal(size=n)
+    months = rng.exponential(20 * np.exp(3 * site - x))
+    table = pd.DataFrame(
+        {"patient": [f"{seed}{n:04d}" for n in range(n)], "site": site, "x": x + 4 * site}
+    )
+    return table.assign(months=months, died=rng.random(n) < 0.8, noise=rng.normal(size=n))
+
+
+MONTHS = {"time": "months", "event": "died", "audit": False, "n_resamples": 50}
+
+
+def test_a_stratified_model_is_judged_within_its_strata():
+    models = {"strata": fl.CoxModel(0, strata="site"), "plain": fl.CoxModel(0)}
+    result = fl.evaluate(models, two_sites(), cv=2, **MONTHS)
+    tested = result.headline_predictions("strata")
+    y = fl.survival_target(time=tested["time"], event=tested["event"])
+    expected = fl.concordance_index(
+        y, tested["predicted"], strata=tested["split"] * 2 + tested["row"] % 2
+    )
+    assert result.headline_metrics().loc["c_index", "value"] == pytest.approx(expected)
+    assert expected > 0.7
+    assert abs(result.compare("strata", "plain").loc["c_index", "value"]) < 0.01
+    assert tested.groupby("stratum")["risk_group"].nunique().tolist() == [2, 2]
+
+
+def test_fitted_models_keep_their_columns_and_notice_another_unit():
+    models = {
+        name: fl.evaluate(
+            fl.CoxModel(0), two_sites(), features=columns, cv=2, horizon=12, refit=True, **MONTHS
+        ).models["CoxModel"]
+        for name, columns in {"x": ["x", "site"], "noise": ["noise"]}.items()
+    }
+    new = two_sites(1)
+    result = fl.evaluate_fitted(models, new, **MONTHS)
+    assert result.compare("x", "noise").loc["c_index", "low"] > 0
+    assert result.warnings == []
+    (warning,) = fl.evaluate_fitted(
+        models, new.assign(months=new["months"] * 30), **MONTHS
+    ).warnings
+    assert "If the units differ" in warning
+    reread = two_sites().astype({"patient": int})
+    assert "no outside test" in fl.evaluate_fitted(models, reread, **MONTHS).warnings[0]
+
+
+def test_the_outcome_is_no_feature():
+    with pytest.raises(ValueError, match="months is the outcome"):
+        fl.evaluate(fl.CoxModel(), two_sites(), features=["x", "months"], **MONTHS)
+
+
+def test_a_patients_event_counts_once():
+    table = two_sites(n=40)
+    result = fl.evaluate(fl.CoxModel(0), pd.concat([table] * 3), cv=2, **MONTHS)
+    assert result.patients.loc["Outcome", "All"].startswith(f"{table['died'].sum()} events")
+
+
+class WithoutWeights(fl.CoxModel):
+    def score(self, X, y):
+        return super().score(X, y)
+
+
+def test_a_search_scores_a_model_that_takes_no_weights():
+    grid = {"withoutweights__alpha": [0.01, 1]}
+    search = GridSearchCV(make_pipeline(StandardScaler(), WithoutWeights()), grid, cv=2)
+    result = fl.evaluate(search, two_sites(), cv=2, **MONTHS)
+    assert (result.models["WithoutWeights"].cv_results_["mean_test_score"] > 0.6).all()

@@ -18,6 +18,7 @@ ALWAYS = (
     model.check_annotations,
     model.check_training_set,
     model.check_shipped_weights,
+    model.check_search,
     model.check_selection,
 )
 # These read the images again, or refit.

@@ -12,6 +12,7 @@ from scipy.stats import fisher_exact
 from featurelung.evaluation.audit.context import Context, Finding
 from featurelung.execution.parallel import map_images
 from featurelung.image.loaded import LoadedImage
+from featurelung.inference.training_record import training_record
 from featurelung.inference.worklist import EMPTY_REGION, NO_LUNG, OK
 from featurelung.io.errors import listing
 from featurelung.model_selection.patients import known_ids
@@ -104,6 +105,8 @@ def check_training_set(context: Context) -> Iterator[Finding]:
     if not context.study.is_outside:
         return
     cohort, record = context.cohort, context.trial.pooler.training_record_
+    for sentence in context.study.outcome.doubts(training_record(context.trial.estimator)):
+        yield Finding("outcome", sentence, is_warning=True)
     known = set(record.get("digests", ()))
     if count := sum(image.source.digest in known for image in cohort.images):
         sentence = (
@@ -138,6 +141,20 @@ def check_shipped_weights(context: Context) -> Iterator[Finding]:
             is_warning=True,
             value=count,
         )
+
+
+def check_search(context: Context) -> Iterator[Finding]:
+    """Warn of a search that could not score its candidates, and so took the first."""
+    search = context.trial.structure.search
+    scores = [
+        v for k, v in getattr(search, "cv_results_", {}).items() if k.startswith("mean_test_")
+    ]
+    if count := int(np.isnan(scores).any(axis=0).sum()) if scores else 0:
+        sentence = (
+            f"The search could not score {count} of its {len(scores[0])} candidates, and chose"
+            ' without them. error_score="raise" shows why.'
+        )
+        yield Finding("search", sentence, is_warning=True, value=count)
 
 
 def check_selection(context: Context) -> Iterator[Finding]:

@@ -110,6 +110,9 @@ def check_table(context: Context) -> Iterator[Finding]:
                 " outcome, it gives that away: drop it."
             )
             yield Finding("id as feature", sentence, is_warning=True)
+        elif _is_relabelling(cells, cohort.label_codes):
+            sentence = f"The feature {name} is the outcome under other names: drop it."
+            yield Finding("outcome as feature", sentence, is_warning=True)
 
 
 def check_events(context: Context) -> Iterator[Finding]:
@@ -132,6 +135,14 @@ def check_events(context: Context) -> Iterator[Finding]:
             is_warning=n_events < n_features,
             value=n_events / n_features,
         )
+
+
+def _is_relabelling(cells: pd.Series, labels: np.ndarray) -> bool:
+    """Tell whether a column's values and a few classes stand for each other."""
+    n_classes = labels.max() + 1
+    if len(labels) < _ENOUGH_PATIENTS * n_classes or cells.nunique(dropna=False) != n_classes:
+        return False
+    return bool(cells.groupby(labels).nunique(dropna=False).max() == 1)
 
 
 def _is_numbering(cells: pd.Series, patients: np.ndarray) -> bool:

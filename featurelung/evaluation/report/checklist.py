@@ -55,7 +55,7 @@ _ITEMS: tuple[tuple[int, str, list[str], str], ...] = (
 )
 # Their steps' phrases say more than the sentences that list them among others.
 _OF_STEPS = (
-    *("segmentation", "preprocessing", "resampling", "missing", "imbalance", "reliability"),
+    *("segmentation", "preprocessing", "resampling", "missing", "reliability"),
     *("scaling", "selection", "transformation", "confounders"),
 )
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
@@ -15,12 +15,14 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from featurelung.classifiers.base import RiskMixin
 from featurelung.evaluation.baselines import COVARIATES, SHUFFLED, VOLUME
 from featurelung.evaluation.report.steps import every_setting, in_words, phrase_of, topic_of
+from featurelung.evaluation.study import TEST_SPLIT
 from featurelung.evaluation.verdict import metric_title
 from featurelung.features.base import Extractor
 from featurelung.features.union import ExtractorUnion
 from featurelung.image.steps import ImageStep
 from featurelung.inference.resolver import Structure, resolve
 from featurelung.io.errors import joined
+from featurelung.model_selection.routing import is_sampler
 from featurelung.preprocessing.masks import ResegmentMask
 
 if TYPE_CHECKING:
@@ -47,7 +49,7 @@ def describe_data(result: Evaluation) -> str:
     """Say how many rows, patients and labels there are."""
     cohort = result.cohort
     patients = f"{len(set(cohort.patients))} {result.unit('patient')}s"
-    labels = result.outcome.describe(cohort.labels)
+    labels = result.outcome.describe(cohort.counted_labels(np.arange(len(cohort))))
     return f"{len(cohort)} {result.unit('image')}s of {patients} ({labels})"
 
 
@@ -70,7 +72,11 @@ def methods_paragraphs(result: Evaluation) -> list[str]:
 
 def settings_of(result: Evaluation) -> dict[str, Any]:
     """Return every setting of the evaluation and of its models, defaults included."""
-    settings = {k: v for k, v in asdict(result.settings).items() if k not in ("n_jobs", "verbose")}
+    unsaid = ("n_jobs", "verbose", "seed", "n_folds", "arguments")
+    settings = {name: value for name, value in vars(result.settings).items() if name not in unsaid}
+    settings |= result.settings.arguments
+    if result.cohort.features is not None:
+        settings["features"] = list(result.cohort.features)
     splits = {name: len(splits) for name, splits in result.study.protocols.items()}
     return every_setting(
         {
@@ -109,6 +115,10 @@ def model_sentences(result: Evaluation, model: str) -> list[Sentence]:
     for number, branch in enumerate(branches, 1):
         sentences += [("model", f"Member {number} was as follows.")] * (len(branches) > 1)
         sentences += branch
+    for sampler in filter(is_sampler, structure.parts):
+        if not isinstance(sampler, Pipeline):
+            rows = "The training rows alone were resampled"
+            sentences.append(("imbalance", f"{rows} by {phrase_of(sampler)}."))
     return sentences + list(dict.fromkeys(map(_on_wrapper, structure.wrappers)))
 
 
@@ -127,8 +137,12 @@ def study_sentences(result: Evaluation) -> Iterator[Sentence]:
             f" {_span(splits['train_patients'])} {patients} and tested on"
             f" {_span(splits['test_patients'])}.",
         )
+    if TEST_SPLIT in study.protocols and result.headline != TEST_SPLIT:
+        yield "split", f"The {patients} marked as test took no part in that, and were scored apart."
     findings = result.findings
-    is_method = findings["check"].isin(["shared patients", "small splits", "fewer folds"])
+    is_method = findings["check"].isin(
+        ["shared patients", "small splits", "fewer folds", "skipped"]
+    )
     yield from (("split", sentence) for sentence in findings["sentence"][is_method].unique())
     if not (study.is_outside or (findings["check"] == "shared patients").any()):
         yield "split", f"No {result.unit('patient')} was on both sides of a split."

@@ -18,7 +18,7 @@ from featurelung.image.segmenter import Segmenter
 from featurelung.image.steps import ImageStep
 from featurelung.io.errors import joined
 from featurelung.model_selection.folds import PatientFolds
-from featurelung.model_selection.routing import estimators_in, is_sampler
+from featurelung.model_selection.routing import estimators_in
 
 # These change no result, and may name places on the author's machine.
 _NO_SETTINGS = ("n_jobs", "memory", "verbose", "checkpoint")
@@ -169,8 +169,6 @@ def topic_of(step: Any) -> str:
         return known[0]
     if isinstance(step, ImageStep):
         return "segmentation" if isinstance(step, Segmenter) else "preprocessing"
-    if is_sampler(step):
-        return "imbalance"
     if isinstance(step, SelectorMixin):
         return "selection"
     return "model" if hasattr(step, "predict") else "transformation"
