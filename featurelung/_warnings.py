@@ -4,6 +4,10 @@
 class FeaturelungWarning(UserWarning):
     """The base of all our warnings.
 
+    See Also
+    --------
+    DataWarning, SafeguardWarning
+
     Examples
     --------
     >>> import warnings
@@ -16,6 +20,10 @@ class FeaturelungWarning(UserWarning):
 class DataWarning(FeaturelungWarning):
     """Part of the input was left out, or is not what it seems to be.
 
+    See Also
+    --------
+    SafeguardWarning, ImageError
+
     Examples
     --------
     >>> import warnings
@@ -27,6 +35,10 @@ class DataWarning(FeaturelungWarning):
 
 class SafeguardWarning(FeaturelungWarning):
     """A safeguard could not run, such as the check for lung or folds that keep patients apart.
+
+    See Also
+    --------
+    DataWarning
 
     Examples
     --------

@@ -33,17 +33,21 @@ def default(modality: str = "ct", *, n_jobs: int | None = None, memory: Memory =
 
     Parameters
     ----------
-    modality : {"ct", "xray"}
+    modality : {"ct", "xray"}, default "ct"
         The kind of image.
     n_jobs : int, optional
         Images read at once. -1 uses every core.
-    memory : bool or path
+    memory : bool or path, default True
         Where masks and rows are cached: in this process, nowhere, or in a folder.
 
     Returns
     -------
     Pipeline
         Its last steps are "features" and "classify".
+
+    See Also
+    --------
+    recipes.radiomics, recipes.texture, recipes.whole_lung
 
     Examples
     --------
@@ -100,6 +104,10 @@ def radiomics(
     Pipeline
         With the steps "mask", "resample", "features", "scale", "select" and "classify".
 
+    See Also
+    --------
+    recipes.with_ending
+
     Examples
     --------
     >>> import featurelung as fl
@@ -155,6 +163,10 @@ def with_ending(
     Pipeline
         With the recipe's steps up to "features", and then "scale", "select" and "classify".
 
+    See Also
+    --------
+    recipes.radiomics, ComBat, CovariateFeatures
+
     Examples
     --------
     >>> import featurelung as fl
@@ -191,6 +203,10 @@ def texture(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
     -------
     Pipeline
         With the steps "features", "scale" and "classify".
+
+    See Also
+    --------
+    recipes.default
 
     Examples
     --------
@@ -234,6 +250,10 @@ def whole_lung(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
     -------
     Pipeline
         With the steps "segment", "sides", "features", "scale" and "classify".
+
+    See Also
+    --------
+    measure_lungs
 
     Examples
     --------
@@ -288,6 +308,10 @@ def amin2021(
     Returns
     -------
     Pipeline
+
+    See Also
+    --------
+    GeneticSelector, recipes.default
 
     References
     ----------
@@ -355,6 +379,10 @@ def azam2023(
     Returns
     -------
     Pipeline
+
+    See Also
+    --------
+    AttentionLSTMClassifier, CNNClassifier
 
     References
     ----------
@@ -424,6 +452,10 @@ def shafi2024(
     Returns
     -------
     Pipeline
+
+    See Also
+    --------
+    HybridSqueezeNetClassifier, SegNetSegmenter
 
     References
     ----------

@@ -230,7 +230,7 @@ class TestExtractors:
                 fl.CurvatureFeatures: 36,
                 fl.GaborFeatures: 17,
                 fl.WaveletFeatures: 32,
-            }[kind]
+            }.get(kind, 39)
         )
         rng = np.random.default_rng(0)
         pixels, mask = rng.integers(50, 200, (110, 110)), np.pad(rng.random((30, 30)) < 0.8, 40)

@@ -25,6 +25,11 @@ def test_every_parameter_and_result_is_described(name):
     if name not in RESULTS:
         assert set(described) == set(signature.parameters)
     assert [parameter for parameter, entry in described.items() if "\n" not in entry] == []
+    assert "See Also" in parts
+    for parameter, entry in described.items():
+        head, default = entry.partition("\n")[0], signature.parameters[parameter].default
+        is_shared = "," in head.partition(" :")[0]
+        assert default in (inspect.Parameter.empty, None) or is_shared or "default" in head, head
     if inspect.isfunction(PUBLIC[name]):
         assert "Returns" in parts or signature.return_annotation == "None"
     elif hasattr(PUBLIC[name], "fit") and not issubclass(PUBLIC[name], fl.ImageStep):

@@ -61,6 +61,10 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
     n_jobs : int, optional
         Images prepared at once.
 
+    See Also
+    --------
+    AttentionLSTMClassifier, DeepFeatures
+
     References
     ----------
     Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.
@@ -172,6 +176,10 @@ class AttentionLSTMClassifier(CNNClassifier):
 
     The paper does not define its attention. In our reading it is softmax(XXᵀ/√d)X over the last
     feature map, and the LSTM reads that map's rows, not a sequence of slices.
+
+    See Also
+    --------
+    CNNClassifier
 
     References
     ----------

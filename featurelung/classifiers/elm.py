@@ -58,6 +58,10 @@ class ELMClassifier(Classifier):
     output_weights_ : array of shape (n_units, n_classes)
     error_variance_ : float
 
+    See Also
+    --------
+    LogitBoostClassifier, LogisticClassifier
+
     References
     ----------
     Huang, Zhu and Siew 2006, Neurocomputing 70.

@@ -34,6 +34,10 @@ class LogisticClassifier(PublicName, RiskMixin, LogisticRegression):
     class_weight_ : array
         The weight of each class.
 
+    See Also
+    --------
+    LogitBoostClassifier, Formula
+
     Examples
     --------
     >>> import numpy as np

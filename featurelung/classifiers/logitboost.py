@@ -53,6 +53,10 @@ class LogitBoostClassifier(Classifier):
     roots_ : array of shape (n_estimators, n_trees_per_round)
         Where each tree starts.
 
+    See Also
+    --------
+    BoostedCoxModel, ELMClassifier
+
     References
     ----------
     Friedman, Hastie and Tibshirani 2000, Annals of Statistics 28(2).

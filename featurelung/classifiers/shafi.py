@@ -38,6 +38,10 @@ class HybridSqueezeNetClassifier(NeuralClassifier):
         The side of the square. By default the least that holds a row; a smaller one folds the
         row into several channels.
 
+    See Also
+    --------
+    recipes.shafi2024
+
     References
     ----------
     Shafi and Chinnappan 2024, PLoS ONE 19(5), doi:10.1371/journal.pone.0302507.

@@ -58,12 +58,16 @@ class Dataset:
         The samples.
     frame : DataFrame
         The manifest's columns as text, and `slice` for the slices of volumes and series.
-    label : str
+    label : str, default "label"
         The column of the outcome.
     time, event : str, optional
         The columns of a survival outcome, which takes the place of `label`.
-    left_out : dict, optional
+    left_out : dict, default <factory>
         How many of the manifest's rows are not here, by reason, for the report's count.
+
+    See Also
+    --------
+    load_dataset, make_phantoms
 
     Examples
     --------
@@ -189,9 +193,9 @@ def load_dataset(
     path : path
         A CSV or xlsx manifest, a folder that holds `manifest.csv` or `manifest.xlsx`, or a
         folder of `class/image` or `class/patient/image`. Without subfolders there are no labels.
-    sample : {"slice", "scan"}
+    sample : {"slice", "scan"}, default "slice"
         Whether a volume or series gives a row for each slice, or one row.
-    label : str
+    label : str, default "label"
         The manifest's column of the outcome. In another column than "label", blank cells leave
         their rows out, with a warning, and numbers with decimals are read as numbers.
     time, event : str, optional
@@ -220,6 +224,10 @@ def load_dataset(
     Returns
     -------
     Dataset
+
+    See Also
+    --------
+    Dataset, read_scan, read_images
 
     Examples
     --------

@@ -52,7 +52,7 @@ def write_masks(
     format : {"png", "nifti", "seg"}, optional
         "seg" is DICOM SEG, for DICOM images. By default NIfTI for volumes and evenly spaced
         series, if no slice is left out, and PNG for everything else.
-    overwrite : bool
+    overwrite : bool, default False
         Whether existing files may be replaced. If not, nothing is written when one exists.
     n_jobs : int, optional
         Images segmented at once.
@@ -61,6 +61,10 @@ def write_masks(
     -------
     list of Path
         `<scan>_<region>.nii.gz`, `<scan>_<region>.seg.dcm` or `<image>_<region>.png`.
+
+    See Also
+    --------
+    MaskFile, plot_masks
 
     Examples
     --------

@@ -42,18 +42,18 @@ def make_phantoms(
 
     Parameters
     ----------
-    n_patients : int
+    n_patients : int, default 12
         How many chests to draw.
     n_slices : int, optional
         For each patient. By default 4 slices, or a scan of 32.
-    sample : {"slice", "scan"}
+    sample : {"slice", "scan"}, default "slice"
         Whether a row is a slice, or a patient's whole scan.
-    survival : bool
+    survival : bool, default False
         Whether the outcome of scans is survival, in the columns `days` and `died`. The hazard rises
         with the nodule's volume, with illness and with age, and follow-up ends within five years.
-    size : int
+    size : int, default 256
         The side in pixels.
-    noise : float
+    noise : float, default 20.0
         The standard deviation in HU.
     random_state : int, optional
         Seeds the random choices, so that the result can be repeated.
@@ -61,6 +61,10 @@ def make_phantoms(
     Returns
     -------
     Dataset
+
+    See Also
+    --------
+    load_dataset
 
     Examples
     --------

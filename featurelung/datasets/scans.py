@@ -44,6 +44,10 @@ def read_scan(
     LungImage
         Its pixels are (z, y, x) in the standard axial view, and `.slices()` gives its 2D images.
 
+    See Also
+    --------
+    read_images, MaskFile
+
     Examples
     --------
     >>> import pathlib, tempfile
@@ -88,6 +92,10 @@ def read_images(
     -------
     list of LungImage
         A scan's slices come in the standard axial view, from feet to head.
+
+    See Also
+    --------
+    read_scan, load_dataset
 
     Examples
     --------

@@ -81,7 +81,7 @@ def evaluate(
     leave_out : str, optional
         A column, such as "site". In place of the holdouts and as the headline, each of its values
         is tested by a model that was fitted on the others.
-    by : str or sequence of str
+    by : str or sequence of str, default ()
         Columns whose subgroups are also scored one by one.
     label : str, optional
         The column of the outcome. By default the data set's own.
@@ -114,9 +114,9 @@ def evaluate(
         Resamples of patients behind each interval.
     n_jobs : int, optional
         Images that the audit reads at once. The pipelines use their own `n_jobs`.
-    random_state : int, optional
+    random_state : int, default 0
         Seeds the splits and the resamples.
-    verbose : bool
+    verbose : bool, default False
         Whether to show progress.
 
     Returns
@@ -237,6 +237,10 @@ def evaluate_fitted(
     Returns
     -------
     Evaluation
+
+    See Also
+    --------
+    evaluate, predict
 
     Examples
     --------

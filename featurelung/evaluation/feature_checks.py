@@ -39,9 +39,9 @@ def check_features(
         At least three; the figures need some dozens to be steady.
     region : str
         The mask to perturb, and whose volume to compare with. In 2D that is its area.
-    n_repeats : int
+    n_repeats : int, default 3
         How many perturbed masks each image gets.
-    random_state : int, optional
+    random_state : int, default 0
         Seeds the masks' perturbations.
 
     Returns

@@ -71,6 +71,10 @@ class Evaluation:
     headline : str
         The protocol that the verdict reports.
 
+    See Also
+    --------
+    evaluate, evaluate_fitted, Formula
+
     Examples
     --------
     >>> import featurelung as fl

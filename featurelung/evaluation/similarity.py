@@ -30,7 +30,7 @@ def group_similar(images: Any, *, threshold: float = 0.8, n_jobs: int | None = N
     ----------
     images : list of images
         Whole scans are compared by their middle slices.
-    threshold : float
+    threshold : float, default 0.8
         The least correlation of a link. Lower values give fewer and larger groups.
     n_jobs : int, optional
         Images read at once. -1 uses every core.
@@ -39,6 +39,10 @@ def group_similar(images: Any, *, threshold: float = 0.8, n_jobs: int | None = N
     -------
     array of int
         A group for each image, to pass as `groups`.
+
+    See Also
+    --------
+    load_dataset, PatientHoldout
 
     Examples
     --------

@@ -252,6 +252,10 @@ def clear_cache(folder: str | os.PathLike[str] | None = None) -> None:
     folder : path, optional
         A folder that was given as `memory`. Only our own entries in it are removed.
 
+    See Also
+    --------
+    Extractor, Segmenter
+
     Examples
     --------
     >>> import featurelung as fl

@@ -55,6 +55,10 @@ class Extractor(TransformerMixin, ImageEstimator):
     ndim_ : int
         2 if it was fitted on slices or X-rays, and 3 if on scans. The other kind is refused.
 
+    See Also
+    --------
+    Region, Filter, Segmenter
+
     Examples
     --------
     >>> import numpy as np

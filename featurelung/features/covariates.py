@@ -42,6 +42,10 @@ class CovariateFeatures(TransformerMixin, ImageEstimator):
     categories_ : dict
         The sorted categories of each column that has them.
 
+    See Also
+    --------
+    ExtractorUnion, recipes.with_ending
+
     Examples
     --------
     >>> import numpy as np

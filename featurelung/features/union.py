@@ -44,13 +44,17 @@ class ExtractorUnion(Estimator, FeatureUnion):
         extractor's `value_range` is "region" or "aligned".
     n_jobs : int, optional
         Images measured at once. The extractors' own `n_jobs` and `verbose` are not used.
-    verbose : bool
+    verbose : bool, default False
         Whether to show a progress bar.
 
     Attributes
     ----------
     named_transformers : dict
         The members by name. `fit` fits them in place.
+
+    See Also
+    --------
+    Extractor, recipes.radiomics
 
     Examples
     --------

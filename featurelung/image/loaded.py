@@ -72,6 +72,10 @@ class LoadedImage:
     It has the attributes of `LungImage`, and its arrays are read-only. On a scan, prefer `crop`
     to `pixels`: it computes a box without keeping any step's result.
 
+    See Also
+    --------
+    LungImage, Region
+
     Examples
     --------
     >>> import numpy as np

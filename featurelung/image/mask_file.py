@@ -39,6 +39,10 @@ class MaskFile:
         The millimetres that each plane of a SEG or RTSTRUCT stands for, where neither the file
         nor the slices that it names tell.
 
+    See Also
+    --------
+    AnnotatedMask, write_masks
+
     Examples
     --------
     >>> import featurelung as fl

@@ -54,6 +54,10 @@ class LungImage:
     metadata : dict, optional
         Anything else that is known, such as the site or the age.
 
+    See Also
+    --------
+    read_scan, read_images, LoadedImage
+
     Examples
     --------
     >>> import numpy as np

@@ -39,6 +39,10 @@ class Region(Memo):
     box : tuple of slice
     mask : boolean array
 
+    See Also
+    --------
+    Extractor
+
     Examples
     --------
     >>> import numpy as np

@@ -41,6 +41,10 @@ class Segmenter(ImageStep):
     memory : bool or path
         Where masks are cached: in this process, nowhere, or in a folder.
 
+    See Also
+    --------
+    PixelSegmenter, ImageStep
+
     Examples
     --------
     >>> import featurelung as fl

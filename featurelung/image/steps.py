@@ -109,6 +109,10 @@ class ImageStep(ImageEstimator):
     A step that works in any dimension overrides `_crop(image, box)` instead. `_masks(image)`
     returns all the masks, and `_units(image)` the new scale.
 
+    See Also
+    --------
+    Filter, Segmenter, LoadedImage
+
     Examples
     --------
     >>> import numpy as np
@@ -226,6 +230,10 @@ class Filter(ImageStep):
     a scan one slice at a time, or as a volume if the class sets `_works_in_3d = True`. Such a
     filter can say in `_reach()` how many voxels away it reads; it then gets only a region's box
     and that margin.
+
+    See Also
+    --------
+    Segmenter, ImageStep
 
     Examples
     --------

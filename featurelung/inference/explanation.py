@@ -55,6 +55,10 @@ class Explanation:
     is_map_estimated : bool
         Whether the map holds estimates of those falls, as it does for trees.
 
+    See Also
+    --------
+    explain, plot_explanation
+
     Examples
     --------
     >>> import numpy as np
@@ -111,6 +115,10 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
     Returns
     -------
     Explanation
+
+    See Also
+    --------
+    plot_explanation, unfamiliar
 
     Examples
     --------

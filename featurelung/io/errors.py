@@ -22,6 +22,10 @@ class ImageError(ValueError):
     line : int, optional
         The line of the manifest that names the file.
 
+    See Also
+    --------
+    extract, predict
+
     Examples
     --------
     >>> import featurelung as fl

@@ -80,7 +80,7 @@ def measure_lungs(
         By default DeepLab for CT and the U-Net for X-rays.
     table : {"scans", "regions", "findings"} or a list of them, default "scans"
         Whether a row is an input, one of its regions, or one of its tumours and lesions.
-    laa : sequence of int, optional
+    laa : sequence of int, default ()
         Thresholds in HU for the low-attenuation area, beside -950, -910 and -856.
     dicom_ids : bool, default False
         Whether to add `dicom_patient_id` and `study_date`.

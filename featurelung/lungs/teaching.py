@@ -63,6 +63,10 @@ class Teaching:
         an earlier step made, the `drawn_pixels` and `found_pixels`, and the name of the `overlay`.
         Only labelled pixels count. A patient without the region has no Dice.
 
+    See Also
+    --------
+    teach, PixelSegmenter
+
     Examples
     --------
     >>> import featurelung as fl
@@ -126,9 +130,9 @@ def teach(finder: Any, data: Any, *, cv: int = 5, verbose: bool = False) -> Teac
         It is cloned, and left as it is.
     data : Dataset or list of LungImage
         The images, with their annotations and patients.
-    cv : int
+    cv : int, default 5
         The number of folds. With no more patients than that, each is a fold.
-    verbose : bool
+    verbose : bool, default False
         Whether to show progress.
 
     Returns

@@ -46,6 +46,10 @@ def classification_metrics(
         `accuracy`, `balanced_accuracy`, `sensitivity`, `specificity`, `precision`, `npv`, `fnr`,
         `fpr`, `f1`, `mcc`, and with scores `auc`.
 
+    See Also
+    --------
+    evaluate, segmentation_metrics
+
     Examples
     --------
     >>> import featurelung as fl

@@ -38,7 +38,7 @@ def segmentation_metrics(
         For records, each one's annotation is compared with its mask.
     predicted : mask or list of masks
         Left out for records.
-    region : str
+    region : str, default "lung"
         The region of the records to compare.
     groups : sequence, optional
         The patients. By default the records' own.
@@ -52,6 +52,10 @@ def segmentation_metrics(
         `mean_accuracy`, `mean_iou` and `weighted_iou`, the region's `boundary_f1`, and
         `mean_boundary_f1` over region and background. Where the patients are known, `patient_dice`
         pools within each and averages over them.
+
+    See Also
+    --------
+    teach, classification_metrics
 
     Examples
     --------

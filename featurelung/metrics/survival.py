@@ -32,7 +32,7 @@ def survival_target(
         The time to the event, or else to the last follow-up, in any one unit. It may be text.
     event : sequence
         Whether the event was seen: yes or no, true or false, or 1 or 0.
-    place : callable
+    place : callable, default <built-in method format of str object at 0x7f3e7645c970>
         Tells an error where a row lies, given its position or its index in a Series.
 
     Returns
@@ -108,7 +108,7 @@ def concordance_index(
         The event and the time, as from `survival_target`.
     risk : sequence of numbers
         Higher for those who are expected to have the event sooner.
-    method : {"harrell", "uno"}
+    method : {"harrell", "uno"}, default "harrell"
         Harrell's C counts each pair once, and so depends on how soon patients are censored. Uno's
         makes up for the pairs that the censoring in `y` hides.
     horizon : float, optional
@@ -121,6 +121,10 @@ def concordance_index(
     Returns
     -------
     float
+
+    See Also
+    --------
+    kaplan_meier, survival_target
 
     References
     ----------

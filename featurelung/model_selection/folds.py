@@ -26,13 +26,17 @@ class PatientFolds(PublicName, BaseCrossValidator):
 
     Parameters
     ----------
-    cv : int or splitter
+    cv : int or splitter, default 5
         A number asks for stratified folds, but for no more than the rarest class has patients.
         A splitter that takes groups, such as `GroupKFold`, gets the patients. Any other, such as
         `ShuffleSplit`, is given one row for each patient, with their commonest label; if its
         `random_state` is `None`, it is seeded with 0. One that needs more patients is refused.
-    stratify : bool
+    stratify : bool, default True
         Whether to treat whole numbers and text in y as classes.
+
+    See Also
+    --------
+    PatientHoldout, PatientPipeline
 
     Examples
     --------

@@ -30,14 +30,18 @@ class PatientHoldout(PublicName, BaseCrossValidator):
 
     Parameters
     ----------
-    train_size : float
+    train_size : float, default 0.7
         The share of the images to train on.
-    n_splits : int
+    n_splits : int, default 1
         The most splits to make.
     random_state : int, optional
         Seeds the random choices, so that the result can be repeated.
-    stratify : bool
+    stratify : bool, default True
         Whether to treat whole numbers and text in y as classes.
+
+    See Also
+    --------
+    PatientFolds, evaluate
 
     Examples
     --------

@@ -56,7 +56,7 @@ class PatientPipeline(PublicName, Pipeline):
         As in `Pipeline`.
     memory : str or joblib.Memory, optional
         As in `Pipeline`.
-    verbose : bool
+    verbose : bool, default False
         As in `Pipeline`.
 
     Attributes
@@ -133,13 +133,14 @@ class PatientPipeline(PublicName, Pipeline):
         # Arguments for single steps, such as select__groups, are the caller's own routing.
         is_routed_by_hand = any("__" in name for name in params)
         patients = None if is_routed_by_hand else patients_of(X, groups)
-        with _selecting_on_codes(self, y), ExitStack() as undo:
+        with ExitStack() as undo:
             if patients is not None:
                 plain = Pipeline(self.steps)
                 if _Training(y, patients, is_regressor(self), undo).prepare(plain, method):
                     params = params | {"groups": patients}
                     undo.enter_context(sklearn.config_context(enable_metadata_routing=True))
                 self.steps = plain.steps
+            undo.enter_context(_selecting_on_codes(self, y))
             yield params
 
 
@@ -292,7 +293,8 @@ def _selecting_on_codes(pipeline: Pipeline, y: Any) -> Iterator[None]:
     """Let a selector that regresses, such as the LASSO, take labels that are text."""
 
     def regresses(step: Any) -> bool:
-        return isinstance(step, SelectorMixin) and any(map(is_regressor, given_parts(step)))
+        is_plain = isinstance(step, SelectorMixin) and not _takes_groups(step)
+        return is_plain and any(map(is_regressor, given_parts(step)))
 
     labels = np.asarray(y)
     are_no_numbers = y is not None and labels.dtype.kind in "OUV"

@@ -23,6 +23,10 @@ class GammaCurve(Filter):
     gamma : float
         The power to which levels from 0 to 1 are raised. Above 1 darkens.
 
+    See Also
+    --------
+    NuisanceProjection
+
     Examples
     --------
     >>> import numpy as np
@@ -50,6 +54,10 @@ class GaussianNoise(Filter):
     ----------
     deviation : float
         In the image's units.
+
+    See Also
+    --------
+    NuisanceProjection
 
     Examples
     --------

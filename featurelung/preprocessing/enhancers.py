@@ -74,6 +74,10 @@ class HessianEnhancer(_GreyEnhancer):
     sigma : float
         The scale of the Gaussian derivatives, which read 4 sigma away.
 
+    See Also
+    --------
+    ClusterEnhancer, CurvatureFeatures
+
     References
     ----------
     Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.
@@ -120,6 +124,10 @@ class RegionGrowingEnhancer(_GreyEnhancer):
         The brightest share of the region that the stretch makes white. At 0, one dense spot
         would push every vessel below the threshold.
 
+    See Also
+    --------
+    ClusterEnhancer, ColorCodingEnhancer, HessianEnhancer
+
     References
     ----------
     Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.
@@ -153,6 +161,10 @@ class ClusterEnhancer(_ColourEnhancer):
         The mask from which the statistics come. `None` is the whole image.
     n_clusters : int
         The number of colours.
+
+    See Also
+    --------
+    ColorCodingEnhancer, HessianEnhancer, RegionGrowingEnhancer
 
     References
     ----------
@@ -189,6 +201,10 @@ class ColorCodingEnhancer(_ColourEnhancer):
         The mask from which the statistics come. `None` is the whole image.
     n_deviations : float
         Bright is this many standard deviations above the region's mean.
+
+    See Also
+    --------
+    ClusterEnhancer, HessianEnhancer, RegionGrowingEnhancer
 
     References
     ----------

@@ -31,6 +31,10 @@ class GaborFilter(Filter):
     radius : int
         How far the filter reads; 5 is an 11x11 kernel.
 
+    See Also
+    --------
+    GaborResponse, GaborFeatures
+
     References
     ----------
     Amin et al. 2021, Computers, Materials & Continua 68(2), doi:10.32604/cmc.2021.014199.

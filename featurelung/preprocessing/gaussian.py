@@ -20,6 +20,10 @@ class GaussianFilter(Filter):
     sigma : float
         The Gaussian's deviation in pixels. It reads four times as far.
 
+    See Also
+    --------
+    MeanFilter, UnsharpMask
+
     Examples
     --------
     >>> import numpy as np
@@ -47,6 +51,10 @@ class UnsharpMask(GaussianFilter):
         The deviation, in pixels, of the Gaussian that smooths. Finer detail is raised.
     amount : float
         How much of the detail is added.
+
+    See Also
+    --------
+    GaussianFilter, NuisanceProjection
 
     Examples
     --------

@@ -25,6 +25,10 @@ class HounsfieldCalibrator(ImageStep):
     result is marked `is_estimated`. A crop without air around the body reads too dark in the
     lungs. A scan gets one line for all its slices.
 
+    See Also
+    --------
+    IntensityWindow
+
     Examples
     --------
     >>> import featurelung as fl
@@ -63,6 +67,10 @@ class IntensityWindow(ImageStep):
     percentiles : (low, high)
         For images that are not in HU, the percentiles that become black and white. A figure's
         margin does not count. Those of a scan come from 15 evenly spread slices, and serve all.
+
+    See Also
+    --------
+    HounsfieldCalibrator
 
     Examples
     --------

@@ -40,6 +40,10 @@ class ResegmentMask(ImageStep):
     name : str, optional
         Leave the region as it is, and add what is kept as a new one, with a shape of its own.
 
+    See Also
+    --------
+    GrowMask, CombineMasks
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.
@@ -131,6 +135,10 @@ class GrowMask(ImageStep):
     name : str, optional
         What to call the result. By default a ring is `<region>_ring`, and otherwise the result
         replaces the region.
+
+    See Also
+    --------
+    CombineMasks, ResegmentMask
 
     Examples
     --------

@@ -59,6 +59,10 @@ class Resampler(ImageStep):
     region : str, optional
         Keep only the rows and columns that this mask spans, so that `size` is that of its box.
 
+    See Also
+    --------
+    ResegmentMask, recipes.radiomics
+
     References
     ----------
     Zwanenburg et al., Image biomarker standardisation initiative, arXiv:1612.07003.

@@ -21,6 +21,10 @@ class TotalVariationFilter(ImageStep):
         The strength, for an image scaled to 0..1. One unit is the lung window's 1500 HU, or a
         grey image's own range.
 
+    See Also
+    --------
+    ImprovedWienerFilter, WaveletFilter
+
     References
     ----------
     Chambolle 2004, Journal of Mathematical Imaging and Vision 20.

@@ -29,6 +29,10 @@ class WaveletFilter(Filter):
     noise : float, optional
         The noise's variance. By default estimated from each image's finest diagonal band.
 
+    See Also
+    --------
+    WaveletResponse, WaveletFeatures
+
     References
     ----------
     Chang, Yu and Vetterli 2000, IEEE Transactions on Image Processing 9(9).

@@ -29,6 +29,10 @@ class ImprovedWienerFilter(Filter):
     noise : float, optional
         The noise's variance. By default the mean of the local variances in each image.
 
+    See Also
+    --------
+    TotalVariationFilter, WaveletFilter
+
     References
     ----------
     Shafi and Chinnappan 2024, PLoS ONE 19(5), doi:10.1371/journal.pone.0302507.

@@ -23,6 +23,10 @@ class AnnotatedMask(ImageStep):
     region : str
         The name in `annotations`, or before `_mask` in the manifest.
 
+    See Also
+    --------
+    MaskFile, ResegmentMask, GrowMask
+
     Examples
     --------
     >>> import featurelung as fl

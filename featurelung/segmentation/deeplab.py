@@ -22,6 +22,10 @@ class DeepLabSegmenter(NetworkSegmenter):
     weights : "shipped", path or None
         A path is an ONNX file. `None` starts training from ImageNet's backbone.
 
+    See Also
+    --------
+    PixelSegmenter, UNetSegmenter, measure_lungs
+
     References
     ----------
     Chen et al. 2018, arXiv:1802.02611, as used by Amin et al. 2021, Computers, Materials & Continua

@@ -30,6 +30,10 @@ class OtsuLungMask(LungSegmenter):
     erosion : int
         Pixels taken off the mask's rim. The paper's pipeline takes 2.
 
+    See Also
+    --------
+    WatershedLungMask, DeepLabSegmenter
+
     References
     ----------
     Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.

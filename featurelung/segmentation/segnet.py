@@ -22,6 +22,10 @@ class SegNetSegmenter(NetworkSegmenter):
     head : {"hardtanh_softplus", "linear"}, optional
         The paper's last activation, or none.
 
+    See Also
+    --------
+    DeepLabSegmenter
+
     References
     ----------
     Shafi and Chinnappan 2024, PLoS ONE 19(5), doi:10.1371/journal.pone.0302507.

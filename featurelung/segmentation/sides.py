@@ -31,6 +31,10 @@ class LungSides(Segmenter):
     DICOM and volumes state their orientation. A plain picture is taken to be as radiologists view
     it, upright with the patient's left at its right; in a mirrored one, the sides are swapped.
 
+    See Also
+    --------
+    LungZones, CombineMasks
+
     Examples
     --------
     >>> import featurelung as fl

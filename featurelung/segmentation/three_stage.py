@@ -65,6 +65,10 @@ class ThreeStageLungMask(TrainableSegmenter):
     history_ : dict of list
         After training, each network's losses in each epoch.
 
+    See Also
+    --------
+    DeepLabSegmenter, OtsuLungMask
+
     References
     ----------
     Osadebey et al. 2021, BMC Medical Imaging 21, doi:10.1186/s12880-021-00640-1.

@@ -24,6 +24,10 @@ class UNetSegmenter(NetworkSegmenter):
     image_size : int, optional
         The side of the square that the network sees. By default the weights' own, or else 256.
 
+    See Also
+    --------
+    DeepLabSegmenter, LungSides
+
     References
     ----------
     Sulaiman et al. 2023, Diagnostics 13(9), doi:10.3390/diagnostics13091651.

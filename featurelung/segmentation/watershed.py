@@ -42,6 +42,10 @@ class WatershedLungMask(LungSegmenter):
     radius : int
         The disc that closes the mask over vessels, with the body 256 pixels across.
 
+    See Also
+    --------
+    OtsuLungMask, DeepLabSegmenter
+
     References
     ----------
     Amin et al. 2021, Computers, Materials & Continua 68(2), doi:10.32604/cmc.2021.014199.

@@ -9,7 +9,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.feature_selection import RFECV, SequentialFeatureSelector
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -99,6 +99,20 @@ def test_no_inner_fold_splits_a_patient(name):
     assert b"Routing" not in saved
     assert not any("secret".encode(code) in saved for code in ("utf-8", "utf-32-le"))
     assert len(pickle.loads(saved).predict(X)) == len(X)
+
+
+@pytest.mark.parametrize("is_searched", [False, True])
+def test_a_selector_that_regresses_on_text_labels_keeps_patients_apart(is_searched):
+    class RegressingSpy(Ridge):
+        def fit(self, X, y):
+            Spy().fit(X, y)
+            return super().fit(X, y)
+
+    sizes.clear()
+    model = before(RFECV(RegressingSpy(), cv=SHUFFLED))
+    model = search(model, {"last__C": [1]}) if is_searched else model
+    fit_by_patient(model, X, np.array(["benign", "malignant"])[Y], PATIENTS)
+    assert min(sizes) < len(X) * (0.6 if is_searched else 1)
 
 
 def test_a_selector_keeps_patients_apart_with_a_shuffling_splitter():

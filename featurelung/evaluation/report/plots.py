@@ -44,6 +44,10 @@ def plot_confusion(result: Evaluation, *, model: str | None = None, ax: Axes | N
     -------
     Axes
 
+    See Also
+    --------
+    plot_roc
+
     Examples
     --------
     >>> import featurelung as fl
@@ -65,6 +69,10 @@ def plot_roc(result: Evaluation, *, model: str | None = None, ax: Axes | None = 
     Returns
     -------
     Axes
+
+    See Also
+    --------
+    plot_calibration, plot_confusion
 
     Examples
     --------
@@ -88,6 +96,10 @@ def plot_calibration(
     -------
     Axes
 
+    See Also
+    --------
+    plot_decision_curve, plot_roc
+
     Examples
     --------
     >>> import featurelung as fl
@@ -110,6 +122,10 @@ def plot_decision_curve(
     -------
     Axes
 
+    See Also
+    --------
+    plot_calibration
+
     Examples
     --------
     >>> import featurelung as fl
@@ -129,6 +145,10 @@ def plot_agreement(result: Evaluation, *, model: str | None = None, ax: Axes | N
     Returns
     -------
     Axes
+
+    See Also
+    --------
+    plot_importances
 
     Examples
     --------
@@ -153,6 +173,10 @@ def plot_survival(result: Evaluation, *, model: str | None = None, ax: Axes | No
     Returns
     -------
     Axes
+
+    See Also
+    --------
+    kaplan_meier, plot_calibration
 
     Examples
     --------
@@ -179,6 +203,10 @@ def plot_selection(fitted: Any, *, model: str | None = None, ax: Axes | None = N
     Returns
     -------
     Axes
+
+    See Also
+    --------
+    GeneticSelector
 
     Examples
     --------
@@ -213,6 +241,10 @@ def plot_importances(
     -------
     Axes
 
+    See Also
+    --------
+    plot_selection, explain
+
     Examples
     --------
     >>> import featurelung as fl
@@ -246,6 +278,10 @@ def plot_masks(image: LungImage, *, ax: Axes | None = None) -> Axes:
     -------
     Axes
 
+    See Also
+    --------
+    write_masks
+
     Examples
     --------
     >>> import featurelung as fl
@@ -273,6 +309,10 @@ def plot_explanation(explanation: Explanation, *, ax: Axes | None = None) -> Axe
     Returns
     -------
     Axes
+
+    See Also
+    --------
+    explain
 
     Examples
     --------

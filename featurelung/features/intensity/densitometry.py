@@ -68,6 +68,10 @@ class DensitometryFeatures(Extractor):
     smoothing_mm : float
         The Gaussian's standard deviation, along every axis.
 
+    See Also
+    --------
+    VolumeFeatures, measure_lungs
+
     References
     ----------
     Gallardo-Estrella et al. 2016, European Radiology 26:478, measure the kernel's effect. They

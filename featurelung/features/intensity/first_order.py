@@ -62,6 +62,10 @@ class IntensityFeatures(LevelExtractor):
     ivh_n_levels : int, optional
         Or this many bins over the region's own range. Intensities are then the bins' numbers.
 
+    See Also
+    --------
+    DensitometryFeatures, feature_maps
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

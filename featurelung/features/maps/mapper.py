@@ -51,7 +51,7 @@ def feature_maps(
         `n_jobs` and `verbose` hold. A response map, such as `LoGFilter(2)`, gives its response.
     image : LungImage, path or array
         One scan, slice or X-ray, after any steps that segment or resample it.
-    radius : int or sequence of int
+    radius : int or sequence of int, default 1
         In voxels, for all axes or for each. `(0, 1, 1)` keeps a scan's windows to their slice.
     region : str, optional
         The mask to map. By default the extractor's own, and for a response map the whole image.

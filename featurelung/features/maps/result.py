@@ -38,6 +38,10 @@ class FeatureMaps(Mapping[str, np.ndarray]):
     `maps[name]` is an array of the image's shape, with NaN outside the region. It is made each time
     it is asked for, so that only the region's values take memory.
 
+    See Also
+    --------
+    feature_maps, Habitats
+
     Examples
     --------
     >>> import featurelung as fl

@@ -79,6 +79,10 @@ class GLCMFeatures(DirectionalExtractor):
     distance : int
         The step between a pair, along each axis that the direction moves in.
 
+    See Also
+    --------
+    GLRLMFeatures, NGTDMFeatures, feature_maps
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

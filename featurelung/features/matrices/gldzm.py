@@ -22,6 +22,10 @@ class GLDZMFeatures(TextureExtractor):
     A zone's distance is the fewest steps along the axes that lead from one of its voxels out of
     the region, so 1 at the border. The border is the one from before `ResegmentMask`.
 
+    See Also
+    --------
+    GLSZMFeatures
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

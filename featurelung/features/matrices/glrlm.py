@@ -17,6 +17,10 @@ from featurelung.features.stack import LANES, padded_length, span
 class GLRLMFeatures(DirectionalExtractor):
     """IBSI's 16 features of straight runs of one level, in 4 directions or a volume's 13.
 
+    See Also
+    --------
+    GLCMFeatures, GLSZMFeatures
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

@@ -16,6 +16,10 @@ from featurelung.features.matrices.zones import zones_in
 class GLSZMFeatures(TextureExtractor):
     """IBSI's 16 features of the sizes of zones: 8- or 26-connected parts of one level.
 
+    See Also
+    --------
+    GLDZMFeatures, GLRLMFeatures
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

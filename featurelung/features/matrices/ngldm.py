@@ -24,6 +24,10 @@ class NGLDMFeatures(TextureExtractor):
     tolerance : int
         The most by which the level of a dependent neighbour may differ: IBSI's alpha.
 
+    See Also
+    --------
+    NGTDMFeatures
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

@@ -22,6 +22,10 @@ class NGTDMFeatures(TextureExtractor):
 
     A region in which no voxel has a neighbour gives zeros.
 
+    See Also
+    --------
+    NGLDMFeatures, GLCMFeatures
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

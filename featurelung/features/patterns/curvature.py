@@ -43,6 +43,10 @@ class CurvatureFeatures(Extractor):
     square_root : bool
         Give the roots of the shares, whose noise depends less on their size.
 
+    See Also
+    --------
+    MLDNFeatures, MRELBPFeatures
+
     References
     ----------
     Koenderink and van Doorn 1992, Image and Vision Computing 10, doi:10.1016/0262-8856(92)90076-F,

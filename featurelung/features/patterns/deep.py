@@ -39,6 +39,10 @@ class DeepFeatures(Extractor):
     batch_size : int
         Images that go through the network at once.
 
+    See Also
+    --------
+    CNNClassifier
+
     Examples
     --------
     >>> import featurelung as fl

@@ -31,6 +31,10 @@ class GaborFeatures(Extractor):
     n_angles : int
         The number of directions, spread over half a turn anticlockwise from east.
 
+    See Also
+    --------
+    GaborFilter, GaborResponse
+
     Examples
     --------
     >>> import numpy as np

@@ -40,6 +40,10 @@ class MLDNFeatures(Extractor):
     square_root : bool
         Give the roots of the shares, whose noise depends less on their size.
 
+    See Also
+    --------
+    MRELBPFeatures, CurvatureFeatures
+
     References
     ----------
     Ramirez Rivera, Rojas Castillo and Chae 2013, IEEE Transactions on Image Processing 22(5), as

@@ -40,6 +40,10 @@ class MRELBPFeatures(Extractor):
     output : {"histogram", "entropy"}
         The histograms, or one entropy for each as in Shafi and Chinnappan 2024.
 
+    See Also
+    --------
+    MLDNFeatures
+
     References
     ----------
     Liu et al. 2016, IEEE Transactions on Image Processing 25(3).

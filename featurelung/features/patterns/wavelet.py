@@ -27,6 +27,10 @@ class WaveletFeatures(Extractor):
     level : int
         The depth of the decomposition.
 
+    See Also
+    --------
+    WaveletResponse, WaveletFilter
+
     Examples
     --------
     >>> import numpy as np

@@ -69,6 +69,10 @@ class MorphologyFeatures(Extractor):
         "integrated_intensity". "all" adds "morans_i" and "gearys_c", which are much slower and
         take regions up to about 160 voxels across. Or name some, such as `["volume"]`.
 
+    See Also
+    --------
+    ShapeFeatures, VolumeFeatures
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

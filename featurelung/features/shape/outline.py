@@ -34,6 +34,10 @@ class ShapeFeatures(Extractor):
     millimetres : bool
         Measure in millimetres rather than pixels, which needs the image's spacing.
 
+    See Also
+    --------
+    MorphologyFeatures, ZernikeFeatures
+
     Examples
     --------
     >>> import numpy as np

@@ -23,6 +23,10 @@ class VolumeFeatures(Extractor):
     region : str or None
         The mask to measure, such as "lung", "left_lung" or "tumour".
 
+    See Also
+    --------
+    MorphologyFeatures, measure_lungs
+
     Examples
     --------
     >>> import numpy as np

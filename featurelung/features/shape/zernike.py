@@ -27,6 +27,10 @@ class ZernikeFeatures(Extractor):
     size : int
         Larger regions are first shrunk to this side.
 
+    See Also
+    --------
+    ShapeFeatures
+
     Examples
     --------
     >>> import numpy as np

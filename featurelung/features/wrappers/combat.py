@@ -53,6 +53,10 @@ class ComBat(ExtractorWrapper):
     batches_ : dict
         Each batch's shifts and variances, in units of the pooled deviation.
 
+    See Also
+    --------
+    NuisanceProjection, predict
+
     Examples
     --------
     >>> import featurelung as fl

@@ -42,6 +42,10 @@ class NuisanceProjection(ExtractorWrapper):
     directions_ : array of (n_features, n_changes)
         Orthonormal, in standardised units.
 
+    See Also
+    --------
+    ComBat, StableFeatures
+
     Examples
     --------
     >>> import featurelung as fl

@@ -50,6 +50,10 @@ class SimoncelliFilter(_FourierMap):
     level : int
         Which octave.
 
+    See Also
+    --------
+    RieszFilter, WaveletResponse
+
     References
     ----------
     Whybra et al. 2024, Radiology 310(2), and its reference manual, arXiv:2006.05470.
@@ -99,6 +103,10 @@ class RieszFilter(_FourierMap):
         The order of the derivative along x, y and, in 3D, z: (0, 2, 0).
     base : LoGFilter or SimoncelliFilter, optional
         The band. By default `LoGFilter()`.
+
+    See Also
+    --------
+    SimoncelliFilter, LoGFilter
 
     References
     ----------

@@ -40,6 +40,10 @@ class GaborResponse(ResponseMap):
     pooling : {"mean", "max"}
         How directions and planes are combined.
 
+    See Also
+    --------
+    GaborFilter, LawsFilter
+
     References
     ----------
     Whybra et al. 2024, Radiology 310(2), and its reference manual, arXiv:2006.05470.

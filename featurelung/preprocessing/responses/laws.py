@@ -40,6 +40,10 @@ class LawsFilter(ResponseMap):
     energy_distance : float, optional
         Give the mean absolute response up to this many millimetres away along each axis.
 
+    See Also
+    --------
+    GaborResponse, LoGFilter
+
     References
     ----------
     Whybra et al. 2024, Radiology 310(2), and its reference manual, arXiv:2006.05470.

@@ -22,6 +22,10 @@ class MeanFilter(ResponseMap):
     width : float
         The side in millimetres. Each axis takes the nearest odd number of voxels.
 
+    See Also
+    --------
+    GaussianFilter, LoGFilter
+
     References
     ----------
     Whybra et al. 2024, Radiology 310(2), and its reference manual, arXiv:2006.05470.
@@ -65,6 +69,10 @@ class LoGFilter(ResponseMap):
         The Gaussian's standard deviation in millimetres.
     truncate : float
         Where the kernel ends, in sigmas.
+
+    See Also
+    --------
+    WaveletResponse, ExtractorUnion
 
     References
     ----------

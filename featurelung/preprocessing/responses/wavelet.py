@@ -32,6 +32,10 @@ class WaveletResponse(ResponseMap):
         How the responses to all right-angle rotations are combined, which makes "LLH" and "HLL"
         one map. `None` takes only the given one.
 
+    See Also
+    --------
+    WaveletFilter, ExtractorUnion
+
     References
     ----------
     Whybra et al. 2024, Radiology 310(2), and its reference manual, arXiv:2006.05470.
