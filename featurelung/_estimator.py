@@ -112,7 +112,7 @@ class Estimator(PublicName, BaseEstimator):
 
     def _validate_params(self) -> None:
         # scikit-learn builds every rule anew, as slowly as a nodule is measured.
-        kind = type(self)
+        kind: Any = type(self)
         rules = _built_rules(kind)
         refused = {
             name: value

@@ -126,7 +126,7 @@ class Extractor(TransformerMixin, ImageEstimator):
     def _fit_like(self, units: str, ndim: int) -> Self:
         self._stand_ins = {}
         self.units_, self.ndim_ = units, ndim
-        vars(self).pop("_is_as_saved", None)
+        self.__dict__.pop("_is_as_saved", None)
         return self
 
     def _upgrade(self, state: dict[str, Any], version: int) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def to_unit_range(pixels: np.ndarray, low: float, high: float) -> np.ndarray:
 def bounding_box(mask: np.ndarray) -> Box:
     """Return the slices, rows and columns that a mask spans; all are empty for an empty mask."""
     if mask.ndim == 3:
-        held = mask.any(axis=(1, 2)).nonzero()[0].tolist()
+        held = np.nonzero(mask.any(axis=(1, 2)))[0].tolist()
         span = slice(held[0], held[-1] + 1) if held else slice(0, 0)
         return span, *bounding_box(np.ascontiguousarray(mask[span].any(axis=0)))
     left, top, width, height = cv2.boundingRect(mask.view(np.uint8))

@@ -45,22 +45,24 @@ def _step(
 ) -> None:
     """Fill in the image that the field gives, its squared change and its slope, and move on."""
     height, width = pixels.shape
-    rises, gains = np.zeros(width, np.float32), np.zeros(width, np.float32)
+    gains = np.zeros(width, np.float32)
+    # Rows are sliced so that each loop has the one index, which Numba vectorises.
     for y in range(height + 1):
         if y < height:
+            up, own_down, left, own_across = down[y], down[y + 1], across[y], across[y, 1:]
+            given, row, square = pixels[y], smooth[y], squares[y]
             for x in range(width):
-                change = -(down[y + 1, x] + across[y, x + 1]) + down[y, x] + across[y, x]
-                smooth[y, x], squares[y, x] = pixels[y, x] + change, change * change
+                change = -(own_down[x] + own_across[x]) + up[x] + left[x]
+                row[x], square[x] = given[x] + change, change * change
         # The row above now has both its neighbours.
         if y > 0:
-            row, below = smooth[y - 1], smooth[min(y, height - 1)]
-            own_down, own_across, slope = down[y], across[y - 1], slopes[y - 1]
-            for x in range(width - 1):
-                gains[x] = row[x + 1] - row[x]
+            row, right, below = smooth[y - 1], smooth[y - 1, 1:], smooth[min(y, height - 1)]
+            own_down, own_across, slope = down[y], across[y - 1, 1:], slopes[y - 1]
+            for x in range(len(right)):
+                gains[x] = right[x] - row[x]
             for x in range(width):
-                rises[x] = below[x] - row[x]
-                slope[x] = np.sqrt(rises[x] * rises[x] + gains[x] * gains[x])
-            for x in range(width):
-                divisor = slope[x] * damping + np.float32(1)
-                own_down[x] = (own_down[x] - _TIME_STEP * rises[x]) / divisor
-                own_across[x + 1] = (own_across[x + 1] - _TIME_STEP * gains[x]) / divisor
+                rise, gain = below[x] - row[x], gains[x]
+                slope[x] = length = np.sqrt(rise * rise + gain * gain)
+                divisor = length * damping + np.float32(1)
+                own_down[x] = (own_down[x] - _TIME_STEP * rise) / divisor
+                own_across[x] = (own_across[x] - _TIME_STEP * gain) / divisor

@@ -69,7 +69,7 @@ def _content(value: object) -> str:
         return f' t="b"><v>{int(value)}</v>'
     if isinstance(value, float | Real) and math.isfinite(value):
         return f"><v>{value}</v>"
-    if pd.isna(value) is True or value == "":  # type: ignore[call-overload]
+    if pd.isna(value) is True or value == "":
         return ""
     text = escape(_NOT_IN_XML.sub("\ufffd", str(value)[:_LONGEST_TEXT]))
     return f' t="inlineStr"><is><t xml:space="preserve">{text}</t></is>'

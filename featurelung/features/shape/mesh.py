@@ -16,9 +16,9 @@ def volumes_and_areas(stack: Stack, spacings: np.ndarray) -> tuple[np.ndarray, n
     Each cube of eight neighbouring voxels holds one of 256 patches, so counting them is enough.
     The volume is the flux of the field (z, 0, 0), to which a patch adds more the higher it lies.
     """
-    planes = stack.mask.view(np.uint8).ravel()
+    flat, (_, height, width) = stack.mask.view(np.uint8).ravel(), stack.mask.shape
     tallies = np.zeros((len(spacings), 2, 256), np.int64)
-    _count_cubes(planes, *stack.mask.shape[1:], stack.bounds, tallies)
+    _count_cubes(flat, height, width, stack.bounds, tallies)
     return _add_patches(tallies, spacings, *_triangles())
 
 
