@@ -125,7 +125,7 @@ class FileSource(Source):
         return files.content_digest(self.path) + _WHOLE
 
     def open(self) -> Reader:
-        return reused("pixels", self, lambda: _DecodedOnce(self.decode))
+        return reused("pixels", [self.path], lambda: _DecodedOnce(self.decode), self)
 
     def slices(self) -> list[Source]:
         # A picture's header is not worth reading yet.

@@ -61,17 +61,17 @@ def is_image_file(path: Path) -> bool:
 
 def check_exists(path: Path) -> None:
     """Refuse a path that leads nowhere."""
-    _stamp(path)
+    stamp_of(path)
 
 
 def read_header(path: Path) -> Header:
     """Return a file's header; one past the size limits is refused here."""
-    return _header(path, _stamp(path))
+    return _header(path, stamp_of(path))
 
 
 def decode(path: Path) -> np.ndarray:
     """Return a read-only (slices, height, width) array in the standard view."""
-    stamp = _stamp(path)
+    stamp = stamp_of(path)
     header = _header(path, stamp)
     with reading(path):
         slices = header.layout.to_standard(_reader(path, stamp).decode(path))
@@ -94,7 +94,7 @@ def format_of(path: Path) -> str | None:
 
 def reader_of(path: Path) -> Any:
     """Return the module that reads a file. Each is slow to import, and is loaded when needed."""
-    return _reader(path, _stamp(path))
+    return _reader(path, stamp_of(path))
 
 
 @file_cache
@@ -110,7 +110,7 @@ def _reader(path: Path, stamp: tuple[int, ...]) -> Any:
 
 def content_digest(path: Path) -> str:
     """Return a hash of the file's bytes."""
-    return "".join(_digest(file, _stamp(file)) for file in (path, *data_files(path)))
+    return "".join(_digest(file, stamp_of(file)) for file in (path, *data_files(path)))
 
 
 def data_files(path: Path) -> list[Path]:
@@ -136,7 +136,7 @@ def forget_files() -> None:
         cached.cache_clear()
 
 
-def _stamp(path: Path) -> tuple[int, ...]:
+def stamp_of(path: Path) -> tuple[int, ...]:
     """Return something that differs after any edit of the file."""
     try:
         status = os.stat(path)

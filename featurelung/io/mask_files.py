@@ -33,7 +33,7 @@ def decode_region(path: Path, label: Label) -> np.ndarray:
             return _from_layers(path, reader, label)
         if label is None or is_all(label):
             return _from_label_map(reader.decode(path), label)
-        return reused("labels", path, lambda: LabelMap(reader.decode(path))).select(label)
+        return reused("labels", [path], lambda: LabelMap(reader.decode(path))).select(label)
 
 
 def read_segments(path: Path) -> list[Segment]:
@@ -61,7 +61,7 @@ def _from_layers(path: Path, reader: Any, label: Label) -> np.ndarray:
     def read() -> tuple[np.ndarray, Any]:
         return reader.decode_layers(path), reader.read_segments(path)
 
-    layers, segments = read() if label is None else reused("layers", path, read)
+    layers, segments = read() if label is None else reused("layers", [path], read)
     if not segments and layers.shape[-1] == 1:
         return _from_label_map(layers[..., 0], label)
     if not segments:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, TypeVar
+
+from featurelung.io.files import stamp_of
 
 _Value = TypeVar("_Value")
 
-_latest: ContextVar[dict[str, tuple[Hashable, Any]] | None] = ContextVar("latest", default=None)
+_latest: ContextVar[dict[str, tuple[object, Any]] | None] = ContextVar("latest", default=None)
 
 
 @contextmanager
@@ -23,11 +26,14 @@ def reusing_reads() -> Iterator[None]:
         _latest.reset(token)
 
 
-def reused(kind: str, key: Hashable, read: Callable[[], _Value]) -> _Value:
-    """Return `read()`, or the latest read of this kind if that had the same key."""
+def reused(
+    kind: str, paths: Iterable[Path], read: Callable[[], _Value], way: object = None
+) -> _Value:
+    """Return `read()`, or the latest of this kind if that read the same unedited files this way."""
     latest = _latest.get()
     if latest is None:
         return read()
+    key = way, [(path, stamp_of(path)) for path in paths]
     found = latest.pop(kind, None)
     if found is None or found[0] != key:
         del found  # Two scans are not to be in memory at once.

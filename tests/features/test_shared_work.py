@@ -88,3 +88,13 @@ def test_the_texture_recipe_reads_each_file_once(tmp_path, monkeypatch):
     reads = count_calls(monkeypatch, files, "decode")
     np.testing.assert_array_equal(union.transform(paths), apart)
     assert len(reads) == len(paths)
+
+
+def test_a_file_that_a_step_writes_for_each_image_is_read_anew(tmp_path):
+    class ThroughAFile(fl.Filter):
+        def _filter(self, pixels):
+            np.save(tmp_path / "exchange.npy", pixels)
+            return fl.LungImage(tmp_path / "exchange.npy").pixels
+
+    images = ThroughAFile().transform([np.full((4, 4), value) for value in range(5)])
+    assert fl.IntensityFeatures(None).fit_transform(images)[:, 0].tolist() == [0, 1, 2, 3, 4]
