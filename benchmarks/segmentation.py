@@ -95,14 +95,16 @@ def false_tumours():
     for patient in sorted({image.patient for image in images}):
         # Each slice was saved on a scale of its own.
         slices = fl.HounsfieldCalibrator().transform([i for i in images if i.patient == patient])
-        scan = fl.LungImage(np.stack([image.pixels for image in slices]), units="hu")
-        masks = segmenter.transform([scan])[0].masks
+        pixels = np.stack([image.pixels for image in slices])
+        spacing = (5, *np.divide(360, pixels.shape[1:]).tolist())
+        scan = fl.LungImage(pixels, units="hu", spacing=spacing)
+        tumour = segmenter.transform([scan])[0].masks["tumour"]
         rows.append(
             {
                 "Scan": patient,
                 "Slices": len(slices),
-                "False tumours": ndimage.label(masks["tumour"])[1],
-                "Their share of the lung": f"{masks['tumour'].sum() / masks['lung'].sum():.3%}",
+                "False tumours": ndimage.label(tumour)[1],
+                "Their volume, mL": f"{tumour.sum() * np.prod(spacing) / 1000:.1f}",
             }
         )
     return rows

@@ -11,8 +11,9 @@ class DeepLabSegmenter(NetworkSegmenter):
     """Attach the masks "lung" and "lesion", and others on request, with DeepLabv3+.
 
     It takes CT slices and scans, in HU or in any window. A scan's masks are cleaned of gas, specks
-    and partial volume. The shipped weights need neither PyTorch nor a network connection, and are
-    for non-commercial research, not for screening; see `weights/deeplab.md`.
+    and partial volume, and its tumours are judged in 3D. The shipped weights need neither PyTorch
+    nor a network connection, and are for non-commercial research, not for screening; see
+    `weights/deeplab.md`.
 
     Parameters
     ----------
