@@ -232,7 +232,9 @@ class NetworkSegmenter(TrainableSegmenter):
 
     def _settles_masses(self) -> bool:
         """Tell whether the weights leave it to the whole scan to say what is a tumour."""
-        return runtime.metadata(self.weights_).get("least_tumour_radius_mm") is not None
+        # A subclass with its own `_segment` has the last word on each slice.
+        is_plain = type(self)._segment is NetworkSegmenter._segment
+        return is_plain and bool(runtime.metadata(self.weights_).get("least_tumour_radius_mm"))
 
     def _candidates(self, image: LoadedImage) -> Masks:
         """Return the masks of a scan's slice, each as if the others were not there."""

@@ -56,3 +56,14 @@ def test_a_doubtful_mass_stays_consolidation():
 def test_consolidation_does_not_flicker_with_the_slices_noise(mean, is_dense):
     scan = scan_of(np.where(MASS, mean + 250 * (-1) ** Z, chest(LUNG)))
     assert np.array_equal(consolidation_in(MASS, scan), MASS & is_dense)
+
+
+def test_a_subclass_still_decides_each_slice():
+    class Halved(fl.DeepLabSegmenter):
+        def _segment(self, image):
+            return {"lung": super()._segment(image)["lung"] & (np.arange(96) < 48)}
+
+    (scan,) = fl.make_phantoms(1, 6, size=96, sample="scan", random_state=0).images
+    lung = Halved().transform([scan])[0].masks["lung"]
+    assert lung[..., :48].any()
+    assert not lung[..., 48:].any()

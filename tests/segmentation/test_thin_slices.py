@@ -45,7 +45,7 @@ def test_thick_slices_are_all_seen(n_slices):
 def test_deeplab_agrees_with_itself_on_every_slice(monkeypatch):
     (phantom,) = fl.make_phantoms(1, 48, size=96, sample="scan", random_state=0).images
     scans = [fl.LungImage(phantom.pixels, spacing=spacing) for spacing in ((1, 3, 3), None)]
-    calls = count_calls(monkeypatch, fl.DeepLabSegmenter, "_segment")
+    calls = count_calls(monkeypatch, fl.DeepLabSegmenter, "_view")
     sparse = fl.DeepLabSegmenter().transform(scans)[0].masks["lung"]
     assert len(calls) < 20
     dense = fl.DeepLabSegmenter(max_gap_mm=0).transform(scans)[0].masks["lung"]
