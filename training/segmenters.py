@@ -56,8 +56,9 @@ class Plan:
     least_tumour_peak: float | None = None
     # The network draws tumours a little small: their outline fitted best at this logit.
     tumour_edge: float | None = None
-    # Whether a slice with a lesion is seen again in mirror image, and the lesion maps are averaged.
+    # Whether a slice with such a finding is seen again in mirror image, and its maps are averaged.
     mirrors_lesions: bool = False
+    mirrors_tumours: bool = False
     # On a scan, a tumour holds a ball of this radius, and a third of it reaches this logit. The
     # radius lies midway between the false candidates and the true, and the logit keeps the true.
     least_tumour_radius_mm: float | None = None
@@ -71,6 +72,7 @@ _NOTES = (
     "least_tumour_peak",
     "tumour_edge",
     "mirrors_lesions",
+    "mirrors_tumours",
     "least_tumour_radius_mm",
     "sure_tumour_logit",
 )
@@ -92,6 +94,7 @@ PLANS = {
         least_tumour_peak=3.5,
         tumour_edge=-1.0,
         mirrors_lesions=True,
+        mirrors_tumours=True,
         least_tumour_radius_mm=5.5,
         sure_tumour_logit=5.0,
     ),

@@ -269,9 +269,16 @@ class NetworkSegmenter(TrainableSegmenter):
         if np.ptp(view.pixels) == 0:
             return {region: np.full_like(values, -_NEVER) for region, values in raw.items()}
         logits = tidy(raw)
-        if notes.get("mirrors_lesions") and with_lesion and logits["lesion"].max() > 0:
-            mirrored = self._logits(view.pixels[:, ::-1])["lesion"][:, ::-1]
-            logits = tidy(raw | {"lesion": (raw["lesion"] + mirrored) / 2})
+        # Tumours shape the lung, so they count whichever regions are asked for.
+        is_mirrored = {
+            "lesion": notes.get("mirrors_lesions") and with_lesion,
+            "tumour": notes.get("mirrors_tumours"),
+        }
+        if found := [
+            name for name, is_on in is_mirrored.items() if is_on and logits[name].max() > 0
+        ]:
+            mirrored = self._logits(view.pixels[:, ::-1])
+            logits = tidy(raw | {name: (raw[name] + mirrored[name][:, ::-1]) / 2 for name in found})
         return logits
 
     def _logits(self, pixels: np.ndarray) -> Logits:
