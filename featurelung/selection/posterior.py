@@ -37,7 +37,8 @@ def average_models(
 ) -> Posterior:
     """Sample the posterior, for columns and targets that are normalised as by `Rows`."""
     n_columns = columns.shape[1]
-    shares = np.geomspace(*np.minimum(np.divide(_N_EFFECTS, n_columns), _SHARE_OF_EFFECTS), 32)
+    least, most = np.minimum(np.divide(_N_EFFECTS, n_columns), _SHARE_OF_EFFECTS)
+    shares = np.geomspace(least, most, 32)
     features, residuals = (np.array(part.T, np.float32, order="C") for part in (columns, targets))
     coefficients, means = np.zeros((2, n_columns, len(residuals)))
     n_values = (sample_size - 1) * len(residuals)

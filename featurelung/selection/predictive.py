@@ -42,6 +42,9 @@ class PredictiveFitness:
     features by their place in it.
     """
 
+    candidates: np.ndarray
+    path: list[int]
+
     def __init__(
         self, X: np.ndarray, y: np.ndarray, rows: Rows, classifies: bool, seed: int
     ) -> None:
@@ -119,7 +122,7 @@ class PredictiveFitness:
         # Those that follow the outcome best may all measure one thing, such as size.
         by_effect = _largest_first(effects)[: max(_LEAST_SCREENED, 2 * round(n_effects))]
         places = _without_repeats([*by_effect, *by_correlation[:_LEAST_SCREENED], *chain(*bonuses)])
-        self.candidates: np.ndarray = np.array(places)
+        self.candidates = np.array(places)
         self.bonuses = {tuple(map(places.index, pair)): bonuses[pair] for pair in bonuses}
         self._gram = np.pad(columns[:, places].T @ columns[:, places], (0, 1))
         self._moments, self._expected, self._costs = (
