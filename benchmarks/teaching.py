@@ -167,9 +167,8 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="*", help="lesions, speed or both")
     parser.add_argument("--effusions", help="the folder of lung-ct-scans")
     parser.add_argument("--cache", default=True, help="a folder for DeepLab's masks")
-    parser.add_argument("--weights", default="shipped", help="an ONNX file to score instead")
     arguments = parser.parse_args()
-    network = fl.DeepLabSegmenter(weights=arguments.weights, memory=arguments.cache)
+    network = fl.DeepLabSegmenter(memory=arguments.cache)
     if "lesions" in arguments.tables:
         lesions(network)
     if "speed" in arguments.tables:

@@ -156,9 +156,7 @@ class _ScanContext:
         maps = {
             "distance_3d": np.minimum(self.outside_mm[level], 1e4),
             "height": np.full((1, 1), (height - self.base) / max(self.apex - self.base, 1)),
-            "shadow_depth": _signed_distance(self.shadow, _CONTEXT_MM),
-            "shadow_front_to_back": _position(self.shadow)[0],
-            "shadow_off_centre": _position(self.shadow)[1],
+            **_place_in_shadow(self.shadow),
         }
         for reach_mm in (12, 48):
             reach = round(reach_mm / _CONTEXT_MM)
@@ -166,6 +164,27 @@ class _ScanContext:
             maps[f"above_{reach_mm}mm"] = above.sum(axis=0) / reach
             maps[f"below_{reach_mm}mm"] = below.sum(axis=0) / reach
         return {name: np.array(values, np.float32) for name, values in maps.items()}
+
+
+def _place_in_shadow(shadow: np.ndarray) -> dict[str, np.ndarray]:
+    """Return maps of the place relative to the whole lung's outline, as seen from above."""
+    down, out = (values.astype(np.float32) for values in _position(shadow))
+    depth = _signed_distance(shadow, _CONTEXT_MM)
+    return {"shadow_depth": depth, "shadow_front_to_back": down, "shadow_off_centre": out}
+
+
+def displaced(context: Mapping[str, np.ndarray], sunk_mm: np.ndarray) -> dict[str, np.ndarray]:
+    """Return a slice's context as if the lung had withdrawn that far, on all slices alike."""
+    if not context:
+        return {}
+    sunk_mm = resize(sunk_mm, context["distance_3d"].shape)
+    is_spared = sunk_mm == 0
+    return {
+        **context,
+        **{name: context[name] * is_spared for name in context if name[:5] in ("above", "below")},
+        **_place_in_shadow((context["shadow_depth"] > 0) & is_spared),
+        "distance_3d": np.maximum(context["distance_3d"], sunk_mm),
+    }
 
 
 @dataclass(eq=False)

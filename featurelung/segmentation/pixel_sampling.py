@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from featurelung.image.arrays import resize, spread_evenly
+from featurelung.image.arrays import spread_evenly
 from featurelung.image.hounsfield import AIR, SOFT_TISSUE
 from featurelung.segmentation.morphology import components
-from featurelung.segmentation.pixel_features import Plane, distance_to
+from featurelung.segmentation.pixel_features import Plane, displaced, distance_to
 from featurelung.segmentation.pixel_labels import Labels
 
 _MOST_SLICES = 128
@@ -139,19 +139,12 @@ def swollen(example: Example, rng: np.random.Generator) -> Example | None:
     sunk_mm = np.maximum(reach_mm - distance_to(inside, pixel_mm), 0)
     filled = np.minimum(sunk_mm / pixel_mm, 1) * yielding
 
-    context = dict(plane.context)
-    if context:  # The slices above and below have lost that lung too.
-        coarse = resize(sunk_mm, context["distance_3d"].shape)
-        context["distance_3d"] = np.maximum(context["distance_3d"], coarse)
-        for name in context:
-            if name.startswith(("above", "below")):
-                context[name] = context[name] * (coarse == 0)
     texture = rng.choice(plane.pixels[core], filled.shape)
     copy = replace(
         plane,
         pixels=plane.pixels + filled * (texture - plane.pixels),
         shares={name: share * (1 - filled) for name, share in plane.shares.items()},
-        context=context,
+        context=displaced(plane.context, sunk_mm),
     )
     inside = example.inside + filled * (1 - example.inside)
     return replace(example, plane=copy, inside=inside, outside=example.outside * (1 - filled))

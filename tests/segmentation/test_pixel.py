@@ -329,6 +329,27 @@ class TestSampling:
         assert not copy.plane.shares["lung"][grown].any()
         np.testing.assert_allclose(copy.inside + copy.outside, 1, atol=1e-6)
 
+    def test_a_swollen_copy_has_the_place_of_a_scan_with_that_lung(self):
+        def plane(lung):
+            scan = fl.LungImage(
+                chest(0, 15)[0], masks={"lung": np.stack([lung] * 15)}, spacing=(4, 2, 2)
+            )
+            return Framing(2, 2, True, ("lung",), "lung", 30, True).plane(scan.load(), 7)
+
+        fluid = (np.hypot(ROWS - 28, COLUMNS - 24) < 17) & ~LUNG
+        example = Example(plane(LUNG), np.float32(fluid), np.float32(~fluid), 0, 1)
+        copy = swollen(example, np.random.default_rng(0))
+        grown = (copy.inside == 1) & LUNG
+        found, expected = dict(copy.plane.maps()), dict(plane(LUNG & ~grown).maps())
+        limits = {
+            "distance_3d": 4,
+            "shadow_depth": 4,
+            "shadow_front_to_back": 0.2,
+            "above_12mm": 0.1,
+        }
+        for name, limit in limits.items():
+            assert np.abs(found[name] - expected[name])[grown].mean() < limit, name
+
     def test_a_finding_in_the_lung_does_not_swell(self):
         assert swollen(self.example(chest(0)[2], 30), np.random.default_rng(0)) is None
 
