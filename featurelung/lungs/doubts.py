@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from featurelung.image.arrays import boundary, disc, spread_evenly
+from featurelung.image.distances import has_distances
 from featurelung.image.loaded import LoadedImage
 from featurelung.lungs.measures import WIDEST_GAP_MM, Row, Ruler, gaps_in_lung
 from featurelung.lungs.regions import FINDINGS, Segmented
@@ -26,6 +27,8 @@ _MOST_AIR_OUTSIDE = 0.1
 _MOST_ERASED_SHARE = 0.1
 _MOST_NOISE_HU, _MOST_INFLATION = 25, 0.03
 _MOST_OUTSIDE_SHARE = 0.1
+# No vessel within the lung is this wide on two slices that lie this far apart.
+_SOLID_HU, _LEAST_MASS_MM, _MASS_STEP_MM = -300, 25, 6
 _N_SAMPLED = 12
 
 
@@ -43,6 +46,8 @@ def doubts_about(found: Segmented, ruler: Ruler, row: Row, regions: dict[str, Ro
         doubts += _about_surroundings(found.image, ruler)
     if ruler.has_densities:
         doubts += _about_density(found.image, row, regions, ruler)
+    if ruler.has_densities and ruler.is_scan and has_distances(found.image):
+        doubts += _about_unnamed_mass(found.image)
     return doubts
 
 
@@ -144,6 +149,29 @@ def _about_density(
     is_noisy = (row["noise_hu"] or 0) > _MOST_NOISE_HU
     if is_noisy and row["laa950"] - row["laa950_normalised"] > _MOST_INFLATION:
         yield f"noise of {row['noise_hu']:.0f} HU inflates LAA-950 and lowers P15"
+
+
+def _about_unnamed_mass(scan: LoadedImage) -> Iterator[str]:
+    """The largest masses can be taken for lung, and for neither tumour nor consolidation."""
+    assert scan.spacing is not None
+    lung, findings = scan.mask("lung"), [scan.masks[n] for n in FINDINGS if n in scan.masks]
+
+    def shows_one(level: int) -> bool:
+        if not lung[level].any():
+            return False
+        solid = lung[level] & (scan.slice(level).pixels > _SOLID_HU)
+        for finding in findings:
+            solid &= ~finding[level]
+        return cv2.distanceTransform(solid.view(np.uint8), cv2.DIST_L2, 5).max() > radius
+
+    radius = _LEAST_MASS_MM / 2 / np.mean(scan.spacing[1:])
+    step = max(1, round(_MASS_STEP_MM / np.median(np.diff(scan.grid.heights))))
+    levels = list(filter(shows_one, range(0, len(lung), step)))
+    if step in np.diff(levels):
+        yield (
+            f"solid tissue in the lung near slice {levels[len(levels) // 2]} is neither tumour nor"
+            " lesion: look for a mass or collapse"
+        )
 
 
 def _parenchyma(region: Row) -> float:

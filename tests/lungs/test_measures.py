@@ -224,6 +224,12 @@ class TestDoubts:
         gap = LEFT & (X > 70)
         assert "pneumothorax, or missed lung" in self.of(chest(LUNG, gas=gap), LUNG & ~gap)
 
+    def test_a_mass_that_is_no_finding(self):
+        mass, vessel = ball((24, 32, 28), 6), ball((24, 32, 68), (10, 2, 2))
+        pixels = chest(LUNG & ~mass & ~vessel)
+        assert "near slice 24 is neither tumour nor lesion" in self.of(pixels)
+        assert not self.of(pixels, tumour=mass)
+
     def test_noise(self):
         def row(deviation):
             noise = np.random.default_rng(0).normal(0, deviation, SHAPE) * BODY
