@@ -11,7 +11,7 @@ from featurelung import _estimator
 from featurelung._estimator import FORMAT_VERSION, restore
 
 SAVED = ROOT / "tests" / "saved"
-FORMATS = (1, 2)
+FORMATS = (1, 2, 3)
 # A network's sums differ between processors, which can move a pixel of a mask.
 EXACT, WITH_A_NETWORK = 1e-6, 0.02
 

@@ -75,6 +75,29 @@ models = {
         ),
         scans,
     ),
+    "train, survival": trained(
+        fl.make_phantoms(30, 8, sample="scan", size=48, survival=True, random_state=0),
+        *("--time", "days", "--event", "died", "--covariate", "age", "--select", "mrmr"),
+    ),
+    "train, harmonised": trained(
+        scans, "--combat", "site", "--select", "lasso", "--sensitivity", "0.8"
+    ),
+    "boosted survival": refitted(
+        fl.recipes.radiomics("nodule", fl.BoostedCoxModel(10, min_samples_leaf=3), "stable"),
+        fl.make_phantoms(12, 8, sample="scan", size=48, survival=True, random_state=0),
+    ),
+    "taught, with habitats": make_pipeline(
+        fl.WatershedLungMask(),
+        fl.PixelSegmenter(
+            ("nodule",), labelled="whole", classifier=fl.LogitBoostClassifier(10), resolution_mm=6
+        ),
+        fl.LungZones(),
+        fl.Habitats("upper_lung", 2),
+        fl.ExtractorUnion(
+            [("size", fl.VolumeFeatures())], regions=["nodule", "upper_lung_habitat1"]
+        ),
+        fl.LogisticClassifier(class_weight="balanced"),
+    ).fit(scans.images, scans.target),
     "labels of slices": refitted(make_pipeline(*lung, LogisticRegression()), by_slice),
     "calibrated": refitted(CalibratedClassifierCV(make_pipeline(*lung, SVC()), cv=2), slices),
     "pooler": fl.SlicePooler(make_pipeline(*lung, LogisticRegression()), focal_class="lesion").fit(
