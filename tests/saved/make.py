@@ -10,7 +10,7 @@ from featurelung._estimator import FORMAT_VERSION
 
 data = fl.make_phantoms(8, 2, size=96, random_state=0)
 too_wide = ("Deep", "MLDN")
-not_for_slices = ("Covariate", "Densitometry", "Morphology", "Volume")
+not_for_slices = ("Covariate", "Densitometry", "Morphology", "Stable", "Volume")
 light = [
     name
     for name in fl.__all__
