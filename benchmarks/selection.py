@@ -1,4 +1,4 @@
-"""Write the tables of docs/selection.md: the selectors and the ELM on real radiomics tables.
+"""Write the tables of docs/accuracy.md: the selectors and the ELM on real radiomics tables.
 
 Arguments name the parts to run: `reporting`, `choosing` or `cross-validated`. By default all.
 """
@@ -137,12 +137,12 @@ if __name__ == "__main__":
         parts = sys.argv[1:] or ["reporting", "choosing", "cross-validated"]
         if "reporting" in parts:
             selections, classifiers = tables(files[1::2], SELECTORS)
-            publish("docs/selection.md", "selectors", markdown(selections))
-            publish("docs/selection.md", "classifiers", markdown(classifiers))
+            publish("docs/accuracy.md", "selectors", markdown(selections))
+            publish("docs/accuracy.md", "classifiers", markdown(classifiers))
         if "choosing" in parts:
             rows = pd.DataFrame(tables(files[0::2], SELECTORS)[0]).iloc[:6, :5]
-            publish("docs/selection.md", "choosing", markdown(rows.to_dict("records")))
+            publish("docs/accuracy.md", "choosing", markdown(rows.to_dict("records")))
         if "cross-validated" in parts:
             (row,), _ = tables(files[1::2], CROSS_VALIDATED)
             del row["Against the first"]
-            publish("docs/selection.md", "cross-validated", markdown([row]))
+            publish("docs/accuracy.md", "cross-validated", markdown([row]))
