@@ -1,6 +1,6 @@
 """Check DeepLab on whole scans and on painted disease, and write the tables of its card.
 
-It also writes what the normalised measures lose, in docs/whole-lung.md. The scans are those of
+It also writes what the normalised measures lose, in docs/accuracy.md. The scans are those of
 `lung-ct-scans`; training/whole_scans.py says where they are looked for.
 """
 
@@ -110,4 +110,4 @@ def holes():
 if __name__ == "__main__":
     for table in (scans, painted):
         publish(CARD, table.__name__, markdown(table()))
-    publish("docs/whole-lung.md", "holes", markdown(holes()))
+    publish("docs/accuracy.md", "holes", markdown(holes()))

@@ -1,6 +1,6 @@
-"""Score the segmenters on the test splits, and write the tables of docs/segmenters.md.
+"""Score the segmenters on the test splits, and write the tables of docs/accuracy.md.
 
-It also writes those of docs/whole-lung.md and of DeepLab's card.
+It also writes one of DeepLab's card.
 """
 
 from collections import Counter
@@ -248,8 +248,6 @@ def calibration():
 
 
 if __name__ == "__main__":
-    for table in (accuracy, findings, thin, xrays, robustness, calibration):
-        publish("docs/segmenters.md", table.__name__, markdown(table()))
-    for table in (kernels, sides):
-        publish("docs/whole-lung.md", table.__name__, markdown(table()))
+    for table in (accuracy, findings, thin, xrays, robustness, calibration, kernels, sides):
+        publish("docs/accuracy.md", table.__name__, markdown(table()))
     publish("featurelung/segmentation/weights/deeplab.md", "false", markdown(false_tumours()))
