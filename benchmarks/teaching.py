@@ -1,4 +1,4 @@
-"""Score and time PixelSegmenter, and write the tables of docs/teaching.md.
+"""Score and time PixelSegmenter, and write the tables of the manual.
 
 python benchmarks/teaching.py [lesions] [speed] [--effusions FOLDER]
 """
@@ -15,7 +15,7 @@ from sklearn.ensemble import RandomForestClassifier
 import featurelung as fl
 from featurelung.image.arrays import spread_evenly
 
-PAGE = "docs/teaching.md"
+PAGE = "docs/accuracy.md"
 
 
 class Forest:
@@ -139,7 +139,7 @@ def speed():
         }
         for name, (fit, segment) in runs.items()
     ]
-    publish(PAGE, "speed", markdown(rows))
+    publish("docs/teaching.md", "speed", markdown(rows))
 
 
 def effusions(folder, network):

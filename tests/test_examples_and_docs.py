@@ -68,7 +68,7 @@ def test_the_site_builds_and_asks_for_nothing_online(tmp_path):
 
 
 def test_the_manuals_links_and_names():
-    for page in PAGES:
+    for page in [*PAGES, *(ROOT / "featurelung").rglob("*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")

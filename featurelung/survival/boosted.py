@@ -47,7 +47,7 @@ class BoostedCoxModel(HazardModel):
         Each feature's share of the trees' gain.
     trees_ : dict of arrays
         The `feature`, `threshold`, `left` and `value` of all nodes, tree after tree.
-    roots_ : array of shape (n_estimators_, 1)
+    roots_ : array of shape (n_trees, 1)
         Where each tree starts.
 
     See Also
