@@ -299,34 +299,31 @@ MODEL_STAGES = [
     (
         "Genetic selection with `SVC`, 800 by 60",
         "sklearn-genetic-opt",
-        8,
         partial(selection, SVC(), SVC(), range(3)),
     ),
     (
         "Genetic selection with ridge, 800 by 60",
         "the same with `RidgeClassifier`",
-        30,
         partial(selection, None, RidgeClassifier(), range(3)),
     ),
-    ("LogitBoost, 200 by 1,000, 8 leaves", "LightGBM", 2, partial(boosting, 200, 1000, 8)),
-    ("LogitBoost, 10,000 by 60, 31 leaves", "LightGBM", 2, partial(boosting, 10_000, 60, 31)),
+    ("LogitBoost, 200 by 1,000, 8 leaves", "LightGBM", partial(boosting, 200, 1000, 8)),
+    ("LogitBoost, 10,000 by 60, 31 leaves", "LightGBM", partial(boosting, 10_000, 60, 31)),
     (
         "LogitBoost, 10,000 by 60, 31 leaves",
         "`HistGradientBoostingClassifier`",
-        2,
         partial(boosting, 10_000, 60, 31, peers.histogram_boosting),
     ),
-    ("LogitBoost, 100,000 by 20, 8 leaves", "LightGBM", 2, partial(boosting, 100_000, 20, 8)),
-    ("LogitBoost, predicting 200,000 by 60, 31 leaves", "LightGBM", 2, boosted_predictions),
-    ("ELM, 20,000 by 60, 200 units", "hpelm", 1.5, elm),
-    ("208 files to a fitted model", "scikit-image, OpenCV, sklearn-genetic-opt", 10, end_to_end),
+    ("LogitBoost, 100,000 by 20, 8 leaves", "LightGBM", partial(boosting, 100_000, 20, 8)),
+    ("LogitBoost, predicting 200,000 by 60, 31 leaves", "LightGBM", boosted_predictions),
+    ("ELM, 20,000 by 60, 200 units", "hpelm", elm),
+    ("208 files to a fitted model", "scikit-image, OpenCV, sklearn-genetic-opt", end_to_end),
 ]
 
 
-def time_model_stage(name, peer_name, target, run):
+def time_model_stage(name, peer_name, run):
     (ours, peer), agreement = run()
     times = {"Ours, s": f"{ours:.3f}", "Peer, s": f"{peer:.3f}", "Ratio": f"{peer / ours:.1f}x"}
-    return {"Stage": name, "Peer": peer_name, **times, "Target": f"{target}x", "Answers": agreement}
+    return {"Stage": name, "Peer": peer_name, **times, "Answers": agreement}
 
 
 def time_extractors():
