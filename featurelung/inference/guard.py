@@ -66,7 +66,7 @@ def unfamiliar(
     --------
     >>> import featurelung as fl
     >>> from sklearn.pipeline import make_pipeline
-    >>> data = fl.make_phantoms(12, 1, size=64, random_state=0)
+    >>> data = fl.make_phantoms(30, 1, size=64, random_state=0)
     >>> model = make_pipeline(fl.IntensityFeatures(None), fl.LogitBoostClassifier())
     >>> model = model.fit(data.images, data.target)
     >>> new = [data.images[0], data.images[0].pixels * 3]

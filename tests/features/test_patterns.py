@@ -144,7 +144,9 @@ def test_curvature_finds_the_rough_cell_at_any_contrast():
     pixels = np.random.default_rng(0).normal(0, 1, (128, 128))
     pixels[:64, 64:] *= 5
     mask, extractor = np.ones((128, 128), bool), fl.CurvatureFeatures(sigmas=[2], grid=2)
-    row = measure(extractor, pixels, mask)
-    np.testing.assert_allclose(measure(extractor, 7 * pixels + 100, mask), row, atol=2e-3)
+    row = measure(extractor, pixels, mask, units="grey")
+    np.testing.assert_allclose(
+        measure(extractor, 7 * pixels + 100, mask, units="grey"), row, atol=2e-3
+    )
     assert (row.reshape(4, 36)[:, -1] > 0.9).tolist() == [False, True, False, False]
     assert not measure(extractor, np.full((128, 128), 80.0), mask).reshape(4, 36)[:, :30].any()
