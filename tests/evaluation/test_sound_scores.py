@@ -173,3 +173,19 @@ def test_rows_without_an_outcome_are_counted(study):
     model = make_pipeline(fl.IntensityFeatures(None), fl.ELMClassifier(random_state=0))
     left_out = fl.evaluate(model, data, cv=2, **QUICK).left_out
     assert left_out[["reason", "n_rows"]].to_numpy().tolist() == [["no outcome", 2]]
+
+
+@pytest.mark.parametrize("is_margin_telling", [False, True])
+def test_the_size_of_a_crop_is_warned_of_only_beyond_its_regions(is_margin_telling):
+    rng, ill, images = np.random.default_rng(0), np.arange(80) % 2, []
+    for is_ill in ill:
+        side = rng.integers(4, 40) if is_margin_telling else rng.integers(4, 20) + 14 * is_ill
+        margin = 3 + 3 * is_ill if is_margin_telling else max(3, (26 - side) // 2)
+        mask = np.pad(np.ones((side, side), bool), margin)
+        images.append(fl.LungImage(rng.uniform(0, 255, mask.shape), annotations={"nodule": mask}))
+    data = fl.Dataset(images, pd.DataFrame({"label": ill, "patient": range(80)}))
+    model = make_pipeline(
+        fl.AnnotatedMask("nodule"), fl.ShapeFeatures("nodule"), fl.ELMClassifier()
+    )
+    findings = fl.evaluate(model, data, cv=2, n_resamples=0).findings.set_index("check")
+    assert findings.loc["image size", "is_warning"] == is_margin_telling

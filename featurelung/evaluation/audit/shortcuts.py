@@ -22,21 +22,32 @@ from featurelung.model_selection.folds import PatientFolds
 from featurelung.model_selection.holdout import Split, TooFewPatientsError
 
 _TREE = DecisionTreeClassifier(max_depth=4, class_weight="balanced", random_state=0)
-_NOTABLE_LEAD = 0.02
+_NOTABLE_LEAD, _MARGINS_LEAD = 0.02, 0.1
 
 
 def check_image_size(context: Context) -> Iterator[Finding]:
-    """Try to tell the class from the image's shape, or for a crop from its margin."""
-    if not context.cohort.images or context.study.is_outside:
+    """Try to tell the class from the image's shape; for crops, beyond their regions' own."""
+    study = context.study
+    if not context.cohort.images or study.is_outside:
         return
     sizes = np.array([summary.shape for summary in context.of_each_image(summarise_image)])
-    subject = "Image size alone"
-    if np.ptp(sizes, axis=0).any():
-        margins = sizes - np.array(context.of_each_image(_drawn_extent))
-        # A crop's size is its region's, which "volume alone" stands for.
-        if margins.var(axis=0).sum() < sizes.var(axis=0).sum():
-            sizes, subject = margins, "The margin of the crops around their regions"
-    yield from _in_folds("image size", subject, _TREE, sizes, context.study)
+    varies = np.ptp(sizes, axis=0).any()
+    extents = np.array(context.of_each_image(_drawn_extent)) if varies else 0 * sizes
+    if not _are_crops(sizes, extents):
+        yield from _in_folds("image size", "Image size alone", _TREE, sizes, study)
+        return
+    subject = "The crops' margin with their regions' size"
+    with_margins = _in_folds("image size", subject, _TREE, np.c_[extents, sizes - extents], study)
+    for both, alone in zip(with_margins, _in_folds("", "", _TREE, extents, study), strict=True):
+        is_telling = both.is_warning and both.value > alone.value + _MARGINS_LEAD
+        sentence = "The images are crops, whose size says no more than that of their regions."
+        yield both if is_telling else Finding(both.check, sentence, value=both.value)
+
+
+def _are_crops(sizes: np.ndarray, extents: np.ndarray) -> bool:
+    """A crop's size is its region's, which "volume alone" stands for."""
+    sides = [sizes.sum(axis=1), extents.sum(axis=1)]
+    return bool(np.ptp(sides, axis=1).all() and np.corrcoef(sides)[0, 1] > 0.5)
 
 
 def check_site(context: Context) -> Iterator[Finding]:

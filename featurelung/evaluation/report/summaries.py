@@ -27,7 +27,9 @@ def side_by_side(result: Evaluation) -> pd.DataFrame:
         ):
             cells = _main_cells(result, table.set_index("metric"))
             below.setdefault((name, str(cells)), (cells, []))[1].append(model)
-    for (name, _), (cells, models) in sorted(below.items(), key=lambda item: item[0][0])[::-1]:
+    for (name, _), (cells, models) in sorted(
+        below.items(), key=lambda item: item[0][0], reverse=True
+    ):
         is_alone = sum(other == name for other, _ in below) == 1
         rows[name if is_alone else f"{name}, for {joined(models)}"] = cells
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Model").fillna("")
