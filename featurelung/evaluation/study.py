@@ -130,7 +130,8 @@ class Study:
         ours, theirs = map(self.bootstrap, tables)
         difference = ours - theirs
         table = difference.table().set_index("metric").assign(p_value=difference.p_values())
-        return table.loc[ours.value.index.intersection(theirs.value.index, sort=False)]
+        of_both = ours.value.index.intersection(theirs.value.index, sort=False)
+        return table.loc[of_both].rename_axis("metric")
 
     def summarise(self, predictions: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         """Return each `metric`'s `value`, `low` and `high` for each group of predictions."""
