@@ -23,7 +23,8 @@ from featurelung.io.tables import check_spelling
 from featurelung.model_selection.patients import required_patients
 
 # What `extract` writes beside the features.
-_NOT_FEATURES = ("image", "slice", "patient", "label", "split", "status", "reason", "n_images")
+BOOKKEEPING = ("image", "slice", "patient", "split", "status", "reason", "n_images")
+_NOT_FEATURES = (*BOOKKEEPING, "label")
 
 
 @dataclass(frozen=True, eq=False)

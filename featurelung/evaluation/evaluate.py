@@ -185,14 +185,14 @@ def evaluate(
         sensitivity,
         refit=refit,
         outcome_columns=kind.columns(stated),
+        arguments={
+            "train_sizes": train_sizes,
+            "n_splits": n_splits,
+            "cv": cv,
+            "random_state": random_state,
+        },
     )
-    arguments = {
-        "train_sizes": train_sizes,
-        "n_splits": n_splits,
-        "cv": cv,
-        "random_state": random_state,
-    }
-    study = Study(cohort, outcome, protocols, replace(settings, arguments=arguments))
+    study = Study(cohort, outcome, protocols, settings)
     trials = _run(estimators, study)
     return evaluation_of(study, trials, {t.name: _handed_out(t) for t in trials})
 
@@ -285,8 +285,8 @@ def evaluate_fitted(
         verbose,
         adapt=adapt,
         outcome_columns=kind.columns(stated),
+        arguments={"random_state": random_state},
     )
-    settings = replace(settings, arguments={"random_state": random_state})
     everything = {OUTSIDE: [(np.arange(0), np.arange(len(cohort)))]}
     study = Study(cohort, kind.of_study(cohort.labels, stated, first), everything, settings)
     return evaluation_of(study, _run(models, study), models)
@@ -319,9 +319,8 @@ def _with_own_columns(study: Study, model: Any) -> Study:
 def _handed_out(trial: Trial) -> Any:
     """Return the model for the result, with a record of what it was trained on."""
     pooler, study = trial.pooler, trial.study
-    if (
-        study.settings.refit and study.headline != TEST_SPLIT
-    ):  # That split's model has seen these very rows.
+    # The test split's model has seen these very rows already.
+    if study.settings.refit and study.headline != TEST_SPLIT:
         with trial.noting_skipped_checks():
             pooler = trial.fit(np.flatnonzero(~study.cohort.is_test), guard=True)
     return with_training_record(pooler.estimator_, pooler.training_record_)

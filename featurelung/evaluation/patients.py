@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from featurelung.datasets.manifest import mask_columns
-from featurelung.evaluation.cohort import Cohort, is_blank, is_copy_of_ids
+from featurelung.evaluation.cohort import BOOKKEEPING, Cohort, is_blank, is_copy_of_ids
 
 if TYPE_CHECKING:
     from featurelung.evaluation.study import Study
 
 SCANNER_FACTS = ("manufacturer", "kernel", "slice_thickness_mm")
-_NO_TRAITS = ("image", "slice", "patient", "split", "status", "reason", "n_images")
 _MOST_SPLITS, _MOST_CATEGORIES, _MOST_FEATURES = 10, 8, 20
 
 
@@ -57,7 +56,7 @@ def _groups(study: Study) -> Iterator[tuple[str, np.ndarray]]:
 
 def _traits(study: Study) -> list[str]:
     cohort = study.cohort
-    others = {*_NO_TRAITS, *mask_columns(cohort.frame), *study.settings.outcome_columns}
+    others = {*BOOKKEEPING, *mask_columns(cohort.frame), *study.settings.outcome_columns}
     if cohort.features is not None and cohort.features.shape[1] > _MOST_FEATURES:
         others |= set(cohort.features)
     own = [name for name in cohort.frame if name not in others]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,7 +12,7 @@ import pandas as pd
 
 from featurelung.evaluation.report import summaries
 from featurelung.evaluation.report.checklist import clear_sheet
-from featurelung.evaluation.report.methods import methods_paragraphs, settings_of
+from featurelung.evaluation.report.methods import methods_paragraphs, settings_text
 from featurelung.evaluation.report.plots import figures_of, shared_figures
 from featurelung.inference.formula import NoFormulaError
 from featurelung.io.atomic import written_whole
@@ -47,10 +46,7 @@ def _files(result: Evaluation) -> Iterator[tuple[str, _Writer]]:
     yield "tables/patients.csv", partial(write_table, result.patients.reset_index())
     yield "tables/patients.tex", _as_latex(result.patients)
     yield "tables/methods.txt", _as_text("\n\n".join(methods_paragraphs(result)))
-    yield (
-        "tables/settings.json",
-        _as_text(json.dumps(settings_of(result), indent=1, ensure_ascii=False)),
-    )
+    yield "tables/settings.json", _as_text(settings_text(result))
     yield "tables/clear.csv", partial(write_table, clear_sheet(result))
     figures = shared_figures(result) if len(result.models) > 1 else {}
     for number, model in enumerate(result.models, 1):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -85,6 +86,11 @@ def settings_of(result: Evaluation) -> dict[str, Any]:
             "models": result.models,
         }
     )
+
+
+def settings_text(result: Evaluation) -> str:
+    """Return those settings as JSON."""
+    return json.dumps(settings_of(result), indent=1, ensure_ascii=False)
 
 
 def data_sentences(result: Evaluation) -> Iterator[Sentence]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from featurelung.evaluation.report import summaries
-from featurelung.evaluation.report.methods import describe_data, methods_paragraphs, settings_of
+from featurelung.evaluation.report.methods import describe_data, methods_paragraphs, settings_text
 from featurelung.evaluation.report.plots import figures_of, shared_figures
 from featurelung.evaluation.report.templates import data_address, fill_template, jpeg_address
 from featurelung.image.overlay import overlay
@@ -40,7 +39,7 @@ def render(result: Evaluation) -> str:
         shared={title: _chart(figure) for title, figure in shared.items()},
         models=models,
         methods=methods_paragraphs(result),
-        settings=json.dumps(settings_of(result), indent=1, ensure_ascii=False),
+        settings=settings_text(result),
     )
 
 
