@@ -21,7 +21,7 @@ from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
 from featurelung.execution.call import is_collecting_failures, raise_first
-from featurelung.execution.shutdown import delaying_exit
+from featurelung.execution.shutdown import Gate, delaying_exit
 from featurelung.io.errors import ImageError
 from featurelung.io.reuse import reusing_reads
 
@@ -130,7 +130,9 @@ def _run(
     n_workers = effective_n_jobs(n_jobs)
     backend, _ = get_active_backend(prefer="threads")
     is_threaded = n_workers == 1 or getattr(backend, "uses_threads", False)
+    gate = Gate()
     if is_threaded:
+        function = partial(gate.run, function)
         n_chunks = 4 * n_workers if n_workers > 1 or progress else 1
         size = min(_CHUNK, max(least, math.ceil(len(order) / n_chunks)))
         most = min(most, _MOST_AT_ONCE // n_workers)
@@ -157,8 +159,13 @@ def _run(
         from rich.progress import track
 
         outputs = track(outputs, progress, len(tasks), console=Console(stderr=True))
-    for chunk, results in zip(chunks, outputs, strict=True):
-        yield from zip(chunk, results, strict=True)
+    try:
+        for chunk, results in zip(chunks, outputs, strict=True):
+            yield from zip(chunk, results, strict=True)
+    except BaseException as error:
+        # A caller that now tidies up must not find a thread still writing. Ctrl-C cannot wait.
+        gate.close(wait=isinstance(error, Exception))
+        raise
 
 
 def map_slices(
