@@ -229,6 +229,24 @@ def load_dataset(
     --------
     Dataset, read_scan, read_images
 
+    Notes
+    -----
+    Titles above a manifest's header, blank rows, backslashes, and the letter case and spaces of
+    column names do not matter. These are refused: a gap in `label`, `patient` or `split`; one label
+    or id spelled in two ways, such as `Covid` and `covid`, or `7` and `007`; and a workbook whose
+    formulas have no stored values, as when a script wrote it.
+
+    A `patient` column, also spelt `patient_id`, is refused if it gives several ids to one DICOM
+    patient. If DICOM's ids are an anonymiser's, such as one for each hospital, `patient="patient"`
+    confirms the column. A column or pattern that you name always wins, with a warning, and
+    `split_patients` lists whom it splits.
+
+    No other column is taken for ids by its name. A warning names those, such as `mrn`, that would
+    join scans which count as different patients; beside DICOM's ids, it names only columns that
+    also follow the labels. `patient="image"` states that each row is its own patient.
+
+    `each_label` and `each_part` can be combined. Voxels that touch at a corner belong to one part.
+
     Examples
     --------
     >>> import pathlib, tempfile

@@ -66,6 +66,19 @@ def write_masks(
     --------
     MaskFile, plot_masks
 
+    Notes
+    -----
+    A DICOM SEG can hold an unevenly spaced series too. From its source it copies only the patient
+    id, the UIDs of the study, series, images and frame of reference, the geometry, and whether the
+    source was compressed with loss. It has no name, date, accession number or comment of the
+    source.
+
+    - `SpacingBetweenSlices` is measured from the positions.
+    - The segment's code is DICOM's term for the region's name, such as "heart", "left_lung" or
+      "nodule", and otherwise "Tissue".
+    - Its algorithm type is MANUAL for a mask that was given, SEMIAUTOMATIC if a step changed it,
+      and AUTOMATIC if a step made it.
+
     Examples
     --------
     >>> import tempfile

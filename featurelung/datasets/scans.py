@@ -48,6 +48,21 @@ def read_scan(
     --------
     read_images, MaskFile
 
+    Notes
+    -----
+    DICOM is read as follows, here and by `read_images` and `load_dataset`.
+
+    - The rescale or modality table is applied frame by frame. MONOCHROME1 is inverted, except in a
+      CT's HU. Padding that is brighter than the image becomes its darkest value.
+    - A CT whose rescale type is not HU, or whose rescale cannot reach air, is grey. For a screen
+      capture, a missing rescale or the type "unspecified", the values decide.
+    - An X-ray has its calibrated spacing, or else the detector's, or else none.
+    - Slices are sorted by their position along the normal. Acquisitions that cover the same stretch
+      become separate series, `UID-1` and `UID-2`, and are refused if no tag tells them apart.
+    - Reports, plans, masks, RT doses, PET, localisers and non-axial reformats in a folder are left
+      out, and so are a CT's captures, projections and monitoring slices.
+    - `metadata` has `modality`, `manufacturer`, `kernel` and `slice_thickness_mm`.
+
     Examples
     --------
     >>> import pathlib, tempfile

@@ -51,7 +51,7 @@ class Extractor(TransformerMixin, ImageEstimator):
     Attributes
     ----------
     units_ : str
-        The units that it was fitted on. Others are refused.
+        The units of most of the images that it was fitted on. Others are refused.
     ndim_ : int
         2 if it was fitted on slices or X-rays, and 3 if on scans. The other kind is refused.
 

@@ -1,6 +1,6 @@
 """The four enhancements of Azam et al. 2023, which bring out vessels and bronchial walls.
 
-The paper leaves their details open; docs/preprocessing.md states our reading of each.
+The paper leaves their details open, so each class's docstring states our reading.
 """
 
 from __future__ import annotations
@@ -78,6 +78,11 @@ class HessianEnhancer(_GreyEnhancer):
     --------
     ClusterEnhancer, CurvatureFeatures
 
+    Notes
+    -----
+    This is our reading of the paper. The divisor is at least one grey level, and the 5th to 99.5th
+    percentiles of the result are stretched to 0..255.
+
     References
     ----------
     Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.
@@ -112,7 +117,7 @@ class HessianEnhancer(_GreyEnhancer):
 
 @parameters
 class RegionGrowingEnhancer(_GreyEnhancer):
-    """Keep the bright structures that growing through a range of values reaches.
+    """Keep the region's bright structures, such as vessels, and turn the rest black.
 
     Parameters
     ----------
@@ -127,6 +132,11 @@ class RegionGrowingEnhancer(_GreyEnhancer):
     See Also
     --------
     ClusterEnhancer, ColorCodingEnhancer, HessianEnhancer
+
+    Notes
+    -----
+    This is our reading of the paper: it keeps every pixel that reaches the threshold, since growing
+    literally from each lung's dark centre would stop at once.
 
     References
     ----------
@@ -165,6 +175,10 @@ class ClusterEnhancer(_ColourEnhancer):
     See Also
     --------
     ColorCodingEnhancer, HessianEnhancer, RegionGrowingEnhancer
+
+    Notes
+    -----
+    This is our reading of the paper. The clusters are those of the RGB values.
 
     References
     ----------
@@ -205,6 +219,10 @@ class ColorCodingEnhancer(_ColourEnhancer):
     See Also
     --------
     ClusterEnhancer, HessianEnhancer, RegionGrowingEnhancer
+
+    Notes
+    -----
+    This is our reading of the paper.
 
     References
     ----------

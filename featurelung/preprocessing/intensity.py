@@ -20,10 +20,13 @@ from featurelung.io.grid import Box
 class HounsfieldCalibrator(ImageStep):
     """Estimate Hounsfield units for grey CT slices; true HU pass unchanged.
 
-    A straight line maps the slice's air to -1000 HU and its soft tissue to 40 HU. What the
-    export's window clipped stays clipped, and padding becomes air. The
-    result is marked `is_estimated`. A crop without air around the body reads too dark in the
-    lungs. A scan gets one line for all its slices.
+    A straight line maps the slice's air to -1000 HU and its soft tissue to 40 HU. These two levels
+    come from the two sides of Otsu's threshold, inside the inscribed circle and without any padding
+    or figure's margin. A scan gets one line, from 15 evenly spread slices.
+
+    The result is marked `is_estimated`. What the export's window clipped stays clipped, and padding
+    becomes air. In a crop without air around the body, the darkest lung is taken for air, so the
+    lungs read too dark.
 
     See Also
     --------

@@ -13,7 +13,9 @@ from featurelung.image.total_variation import denoise_total_variation
 
 @parameters
 class TotalVariationFilter(ImageStep):
-    """Flatten noise and keep edges, by Chambolle's method. It reads the whole image.
+    """Flatten noise and keep edges, by Chambolle's method.
+
+    It reads the whole image, and gives the results of scikit-image's implementation.
 
     Parameters
     ----------

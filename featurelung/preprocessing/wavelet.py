@@ -14,7 +14,10 @@ _MEDIAN_PER_SIGMA = 0.6744897501960817
 
 @parameters
 class WaveletFilter(Filter):
-    """Denoise with BayesShrink (Chang et al. 2000): each detail band is cut at noise / signal.
+    """Denoise with BayesShrink (Chang et al. 2000).
+
+    Each detail band's threshold is the noise's variance over the signal's standard deviation, so it
+    depends on the whole image.
 
     A filter of length L reads up to (L - 1)(2**level - 1) pixels away.
 

@@ -66,6 +66,31 @@ class IntensityFeatures(LevelExtractor):
     --------
     DensitometryFeatures, feature_maps
 
+    Notes
+    -----
+    The 18 columns are `mean`, `variance`, `skewness`, `median`, `minimum`, `maximum`, `range`,
+    `percentile_10`, `percentile_90`, `interquartile_range`, `mean_absolute_deviation`,
+    `coefficient_of_variation`, `root_mean_square` and the following. A ratio whose denominator is
+    zero is 0.
+
+    - `kurtosis` is the excess kurtosis, which is 0 for a normal distribution.
+    - `robust_mean_absolute_deviation` takes only the values from P10 to P90.
+    - `median_absolute_deviation` is the mean distance from the median.
+    - `quartile_coefficient_of_dispersion` is (P75 - P25) / (P75 + P25).
+    - `energy` is the sum of the squares.
+
+    `peaks` adds `local_peak` and `global_peak`; in 2D the ball is a disc of the same radius.
+    `densitometry` adds `share_below_minus_950`, `percentile_15` and `share_minus_600_to_minus_250`.
+
+    The intensity-volume histogram is the share of the region that reaches each intensity. Its
+    columns start with `ivh_`:
+
+    - `volume_at_intensity_10` and `_90` are the shares that reach 10% and 90% of the range, and
+      `volume_difference` is the first less the second.
+    - `intensity_at_volume_10` and `_90` are the lowest intensities that at most 10% and 90% of the
+      region reach, and `intensity_difference` is the first less the second.
+    - `area_under_curve` is taken with the range scaled to 1. IBSI has no reference value for it.
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

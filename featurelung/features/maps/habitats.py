@@ -81,6 +81,16 @@ class Habitats(Segmenter):
     --------
     feature_maps : The maps themselves.
 
+    Notes
+    -----
+    `fit` draws about 30,000 windows, equally from the images, or up to 100 from each if that is
+    more. Each feature is clipped to its central 99% in training and divided by its standard
+    deviation. The clusters are the best of ten starts, and do not depend on the order of the
+    images.
+
+    Fitting on scans that lack a habitat warns of it, and an extractor's `on_empty="nan"` leaves
+    gaps instead of medians. On a slice, a missing habitat gives zeros, as any empty mask does.
+
     Examples
     --------
     >>> import featurelung as fl

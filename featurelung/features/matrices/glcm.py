@@ -83,6 +83,25 @@ class GLCMFeatures(DirectionalExtractor):
     --------
     GLRLMFeatures, NGTDMFeatures, feature_maps
 
+    Notes
+    -----
+    p(i, j) is the share of pairs with the levels i and j, k is the absolute difference of i and j,
+    and N is the number of bins. Sums run over all i and j.
+
+    - `joint_maximum` is the largest p, and `joint_entropy` H is the entropy of p.
+    - `joint_average` m and `joint_variance` v are those of i.
+    - `difference_average`, `difference_variance` and `difference_entropy` are those of k, and the
+      three `sum_` features those of i + j.
+    - `angular_second_moment` is Σ p², `contrast` Σ k² p, and `dissimilarity` Σ k p.
+    - `inverse_difference` is Σ p / (1 + k), and `inverse_difference_moment` Σ p / (1 + k²). Their
+      `normalised_` forms use k / N for k.
+    - `inverse_variance` is Σ p / k², over k > 0.
+    - `correlation` is Σ (i - m)(j - m) p / v, or 1 in a flat region. `autocorrelation` is Σ i j p.
+    - `cluster_tendency`, `cluster_shade` and `cluster_prominence` are Σ (i + j - 2m)ⁿ p for n = 2,
+      3 and 4.
+    - `information_correlation_1` is -I / Hx, and `information_correlation_2` is √(1 - exp(-2I)). Hx
+      is the entropy of i, and I = 2 Hx - H.
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

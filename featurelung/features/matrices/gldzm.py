@@ -26,6 +26,12 @@ class GLDZMFeatures(TextureExtractor):
     --------
     GLSZMFeatures
 
+    Notes
+    -----
+    The formulas are those of `GLRLMFeatures`, with the zones of `GLSZMFeatures` for runs and a
+    zone's distance for the length. The columns read `small_distance_emphasis`,
+    `zone_distance_variance` and so on.
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

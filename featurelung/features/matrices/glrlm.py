@@ -21,6 +21,20 @@ class GLRLMFeatures(DirectionalExtractor):
     --------
     GLCMFeatures, GLSZMFeatures
 
+    Notes
+    -----
+    Of the n runs in one direction, the share p(i, j) has the level i and the length j. p(i) and
+    p(j) are its marginals.
+
+    - `short_run_emphasis` is Σ p / j², and `long_run_emphasis` Σ p j².
+    - `low_grey_level_emphasis` is Σ p / i², and `high_grey_level_emphasis` Σ p i².
+    - `short_run_low_grey_level_emphasis` and the three like it weigh p by both factors.
+    - `grey_level_non_uniformity` is n Σ p(i)², and `run_length_non_uniformity` n Σ p(j)². Their
+      `normalised_` forms drop the n.
+    - `run_percentage` is n over the number of voxels.
+    - `grey_level_variance` and `run_length_variance` are those of i and j, and `run_entropy` is the
+      entropy of p.
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

@@ -20,6 +20,11 @@ class GLSZMFeatures(TextureExtractor):
     --------
     GLDZMFeatures, GLRLMFeatures
 
+    Notes
+    -----
+    The formulas are those of `GLRLMFeatures`, with zones for runs and a zone's number of voxels for
+    the length. The columns read `small_zone_emphasis`, `zone_size_variance` and so on.
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

@@ -28,6 +28,12 @@ class NGLDMFeatures(TextureExtractor):
     --------
     NGTDMFeatures
 
+    Notes
+    -----
+    The formulas are those of `GLRLMFeatures`, with voxels for runs, and for the length 1 plus the
+    number of a voxel's dependent neighbours. The columns read `low_dependence_emphasis`,
+    `dependence_count_variance` and so on. The 17th, `dependence_energy`, is Σ p².
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

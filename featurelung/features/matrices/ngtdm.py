@@ -26,6 +26,18 @@ class NGTDMFeatures(TextureExtractor):
     --------
     NGLDMFeatures, GLCMFeatures
 
+    Notes
+    -----
+    Of the n voxels that have a neighbour in the mask, the share p(i) has the level i, and s(i) is
+    the sum of their absolute differences from their neighbours' mean. Sums run over the G levels
+    that occur, or over all pairs of them.
+
+    - `coarseness` is 1 / Σ p(i) s(i), or 10⁶ in a flat region.
+    - `contrast` is Σ p(i) p(j) (i - j)² / (G (G - 1)), times Σ s(i) / n.
+    - `busyness` is Σ p(i) s(i) / Σ abs(i p(i) - j p(j)).
+    - `complexity` is Σ abs(i - j) (p(i) s(i) + p(j) s(j)) / (p(i) + p(j)) / n.
+    - `strength` is Σ (p(i) + p(j)) (i - j)² / Σ s(i).
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

@@ -31,8 +31,8 @@ class CurvatureFeatures(Extractor):
     nodules caps. Each cell of the grid gets 30 shares of shape and angle, weighted by curvedness,
     and 6 of roughness: the local mean of curvedness, against its median in the whole region.
 
-    Brightness and contrast do not change them. From a `sigma` of 2, noise and sharpness hardly do.
-    They read 12 sigma beyond the region. The histograms are our own design.
+    The features do not depend on brightness or contrast, and at a `sigma` of 2 or more hardly on
+    noise or sharpness. They read 12 sigma beyond the region. The histograms are our own design.
 
     Parameters
     ----------
@@ -41,11 +41,17 @@ class CurvatureFeatures(Extractor):
     grid : int
         The number of cells along each side of the region's bounding box.
     square_root : bool
-        Give the roots of the shares, whose noise depends less on their size.
+        Give the square roots of the shares, which stabilises their variance.
 
     See Also
     --------
     MLDNFeatures, MRELBPFeatures
+
+    Notes
+    -----
+    The derivatives are Sobel's second differences, and the angles fall into six bins. Roughness is
+    curvedness smoothed by 2 sigma, and is binned at 0.61, 0.78, 1, 1.28 and 1.65 times its median.
+    Pixels are counted at a stride of sigma / 1.3, rounded down.
 
     References
     ----------

@@ -21,7 +21,7 @@ _SHORT_NAMES = {
 
 @parameters
 class DeepFeatures(Extractor):
-    """The globally pooled last feature map of a pretrained network.
+    """The mean of each of a pretrained network's last feature maps.
 
     The network sees the region's bounding box as a square, black outside the mask. `fit` needs
     the `[torch]` extra and downloads the weights once; the fitted extractor embeds them and needs

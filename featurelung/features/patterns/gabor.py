@@ -35,6 +35,11 @@ class GaborFeatures(Extractor):
     --------
     GaborFilter, GaborResponse
 
+    Notes
+    -----
+    Each kernel has a mean of zero, and an envelope of unit sum with sigma = 0.56 / frequency. The
+    columns read `f0.1_45deg_mean` and `f0.1_45deg_std`.
+
     Examples
     --------
     >>> import numpy as np

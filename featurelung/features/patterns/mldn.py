@@ -38,11 +38,20 @@ class MLDNFeatures(Extractor):
     grid : int
         The number of cells along each side.
     square_root : bool
-        Give the roots of the shares, whose noise depends less on their size.
+        Give the square roots of the shares, which stabilises their variance.
 
     See Also
     --------
     MRELBPFeatures, CurvatureFeatures
+
+    Notes
+    -----
+    The method is that of Ramirez Rivera et al. 2013. The column `kirsch_row0_col0_e_w` is the share
+    of a cell's pixels whose strongest response is east and whose weakest is west. The first
+    direction wins a tie.
+
+    A Gaussian mask is u exp(-(u² + v²) / (4 sigma²)) less its mean. The axes u and v are turned in
+    steps of 45°, and u is shifted by the offset (2 ceil(3 sigma) + 1) / 4.
 
     References
     ----------

@@ -44,6 +44,18 @@ class MRELBPFeatures(Extractor):
     --------
     MLDNFeatures
 
+    Notes
+    -----
+    The method is that of Liu et al. 2016. At each radius r, eight points are sampled bilinearly
+    from the image after a median filter of side r + 1, or r if r is odd. In a column such as
+    `r2_ci0_ni0_rd0`:
+
+    - `ci` says whether the centre's 3x3 median reaches the region's mean of those medians.
+    - `ni` compares each point with the mean of the eight, and `rd` with the point at the previous
+      radius. Each is the number of ones, or 9 if the pattern changes more than twice.
+
+    `output="entropy"` gives `r2_entropy` and so on, and is our reading of Shafi and Chinnappan.
+
     References
     ----------
     Liu et al. 2016, IEEE Transactions on Image Processing 25(3).

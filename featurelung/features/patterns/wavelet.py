@@ -31,6 +31,11 @@ class WaveletFeatures(Extractor):
     --------
     WaveletResponse, WaveletFilter
 
+    Notes
+    -----
+    The entropy is that of the coefficients' shares of the band's energy. The columns read
+    `db2_level1_horizontal_mean_absolute` and so on.
+
     Examples
     --------
     >>> import numpy as np

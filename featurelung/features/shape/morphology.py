@@ -73,6 +73,30 @@ class MorphologyFeatures(Extractor):
     --------
     ShapeFeatures, VolumeFeatures
 
+    Notes
+    -----
+    V is the mesh's `volume`, and A its `surface_area`, to which holes add. λ1 ≥ λ2 ≥ λ3 are the
+    principal variances of the voxels' positions.
+
+    - `voxel_volume` is the volume of the voxels themselves, and `surface_to_volume_ratio` A / V.
+    - `sphericity` s is the cube root of 36πV², over A. `spherical_disproportion` is 1 / s, and
+      `asphericity` 1 / s - 1.
+    - `compactness_1` is V / √(πA³), and `compactness_2` s³.
+    - `maximum_diameter` is the greatest distance between two vertices of the mesh.
+    - `major_axis_length`, `minor_axis_length` and `least_axis_length` are 4√λ.
+    - `elongation` is √(λ2 / λ1), and `flatness` √(λ3 / λ1). Both are 1 for a single voxel.
+    - `volume_density_` and `area_density_` are V and A over those of the `bounding_box`, the
+      `convex_hull`, or the `ellipsoid` with those axes, and 0 where the denominator is. The
+      ellipsoid's area is the sum of IBSI's series, not the exact one.
+    - `centre_of_mass_shift` is the distance from the centre to the centre weighted by the values.
+      It is erratic where the HU sum to nearly 0.
+    - `integrated_intensity` is V times the mean value.
+    - `morans_i` and `gearys_c` are spatial autocorrelations over all pairs of voxels, with the
+      weights 1 / distance.
+
+    IBSI's densities in the oriented box and the enclosing ellipsoid have no reference values, and
+    are left out.
+
     References
     ----------
     Zwanenburg et al. 2020, Radiology 295(2), and its reference manual, arXiv:1612.07003.

@@ -38,6 +38,16 @@ class ShapeFeatures(Extractor):
     --------
     MorphologyFeatures, ZernikeFeatures
 
+    Notes
+    -----
+    - `area` is the number of pixels. With `millimetres`, names end in `_mm` or `_mm2`.
+    - `perimeter` is Crofton's estimate in four directions, and includes holes.
+    - `circularity` is 4π area / perimeter². It is 1 for a disc, and can exceed 1 for a region of a
+      few pixels.
+    - `convex_area` is that of the hull of all pixels' corners, and `solidity` the area over it.
+    - `n_components` counts the 8-connected parts.
+    - `lung_share` is the share of the lung mask that the region covers.
+
     Examples
     --------
     >>> import numpy as np

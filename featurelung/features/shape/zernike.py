@@ -31,6 +31,10 @@ class ZernikeFeatures(Extractor):
     --------
     ShapeFeatures
 
+    Notes
+    -----
+    The magnitudes are those of mahotas. The column `n4_m2` has the order 4 and the repetition 2.
+
     Examples
     --------
     >>> import numpy as np

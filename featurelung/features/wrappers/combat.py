@@ -44,9 +44,9 @@ class ComBat(ExtractorWrapper):
         The batch that stays as it is and that the others are moved to. By default all are moved to
         their common mean.
     empirical_bayes : bool
-        Whether the features lend each other strength.
+        Whether to shrink each feature's batch effects towards their average over all features.
     mean_only : bool
-        Whether to leave the scales alone.
+        Whether to remove only the batches' shifts, and not their scales.
 
     Attributes
     ----------

@@ -41,7 +41,8 @@ class StableFeatures(ExtractorWrapper):
         The mask to outline anew. By default every mask.
     second_reader : str, optional
         The annotation that holds another reader's outline of `region`, such as "nodule2" for the
-        manifest's `nodule2_mask`. Only the images that have it are compared.
+        manifest's `nodule2_mask`. Only the images that have it are compared, and there must be at
+        least three.
     n_repeats : int
         Without a second reader, how many perturbed outlines each image gets.
     random_state : int, optional

@@ -54,6 +54,11 @@ class SimoncelliFilter(_FourierMap):
     --------
     RieszFilter, WaveletResponse
 
+    Notes
+    -----
+    The frequencies run from one Nyquist frequency to the other, as in IBSI's reference maps. With
+    periodic padding, the image is not enlarged.
+
     References
     ----------
     Whybra et al. 2024, Radiology 310(2), and its reference manual, arXiv:2006.05470.
@@ -94,8 +99,9 @@ class SimoncelliFilter(_FourierMap):
 class RieszFilter(_FourierMap):
     """The Riesz transform of a band-pass filter: a derivative that does not amplify noise.
 
-    It is not steered to the local structure. Like `SimoncelliFilter`, it transforms the whole
-    image. Its `padding` and `by_slice` replace those of `base`.
+    It is not steered to the local structure, for which IBSI has no reference. Like
+    `SimoncelliFilter`, it transforms the whole image, padded by 32 voxels unless it is periodic.
+    Its `padding` and `by_slice` replace those of `base`.
 
     Parameters
     ----------

@@ -44,6 +44,10 @@ class GaborResponse(ResponseMap):
     --------
     GaborFilter, LawsFilter
 
+    Notes
+    -----
+    The kernel ends at four standard deviations of its longer axis.
+
     References
     ----------
     Whybra et al. 2024, Radiology 310(2), and its reference manual, arXiv:2006.05470.

@@ -74,6 +74,11 @@ class LoGFilter(ResponseMap):
     --------
     WaveletResponse, ExtractorUnion
 
+    Notes
+    -----
+    The kernel sums to zero even on thick slices, so that a flat image gives no response. With
+    unequal spacings it is the Laplacian in millimetres, times the pixel's area.
+
     References
     ----------
     Whybra et al. 2024, Radiology 310(2), and its reference manual, arXiv:2006.05470.
