@@ -17,7 +17,7 @@ from featurelung.image.loaded import LoadedImage
 from featurelung.image.mask_names import scan_stems, slice_suffix
 from featurelung.image.placement import place
 from featurelung.image.record import LungImage, as_images
-from featurelung.image.resampling import resample_mask
+from featurelung.image.resampling import Regridding
 from featurelung.image.sources import SeriesSource, Source
 from featurelung.io.atomic import written_whole
 from featurelung.io.errors import ImageError, blaming
@@ -239,7 +239,7 @@ def _on_file_grid(regions: Sequence[str] | None, image: LoadedImage) -> dict[str
     is_unmoved = image.grid.matches(original)
     for region in regions or image.masks or ["lung"]:
         mask = image.mask(region).reshape(image.grid.shape)
-        masks[region] = mask if is_unmoved else resample_mask(mask, image.grid, original)
+        masks[region] = mask if is_unmoved else Regridding(image.grid, original).mask(mask)
     return masks
 
 

@@ -14,7 +14,7 @@ from featurelung.image import alignment
 from featurelung.image.arrays import bounding_box, is_empty, whole_box
 from featurelung.image.mask_file import MaskArray, MaskFile, MaskSource
 from featurelung.image.mask_names import picture_names, without_ending
-from featurelung.image.resampling import covering_box, resample_mask
+from featurelung.image.resampling import Regridding
 from featurelung.image.sources import SeriesSource, Source
 from featurelung.io import files, folders
 from featurelung.io.errors import ImageError, NoImageError, UnsupportedError, reading
@@ -216,8 +216,8 @@ def _place_volume(
     if alignment.is_placeholder(mask.grid) and alignment.is_placeholder(image.grid):
         return _same_shape(image.layout.to_standard(stored), image.shape)
     alignment.check_origins(mask.grid, image.grid)
-    placed = resample_mask(inside, mask.grid, image.grid, order=0)
-    reached = covering_box(image.grid, mask.grid)
+    regridding = Regridding(mask.grid, image.grid)
+    placed, reached = regridding.mask(inside, order=0), regridding.reached_by(whole_box(mask.shape))
     is_lost = reached != whole_box(image.shape) and inside.any() and not placed.any()
     if is_empty(reached) or is_lost:
         raise alignment.misplaced("does not overlap the scan", mask.grid, image.grid)

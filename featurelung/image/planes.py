@@ -13,7 +13,7 @@ import numpy as np
 from featurelung._warnings import DataWarning
 from featurelung.image import alignment
 from featurelung.image.mask_file import MaskFile
-from featurelung.image.resampling import resample_mask
+from featurelung.image.resampling import Regridding
 from featurelung.io.dicom_masks import Drawing, Plane, read_drawing
 from featurelung.io.errors import UnsupportedError, reading
 from featurelung.io.grid import Grid
@@ -52,7 +52,7 @@ def place_planes(mask: MaskFile, image: Header, is_by_slice: bool) -> np.ndarray
         if high > low and plane.inside.any()
     ]
     for inside, slab in slabs:
-        resample_mask(inside, slab, scan, order=0, out=placed)
+        Regridding(slab, scan).mask(inside, order=0, out=placed)
     # One slice of the scan that it was drawn on may well miss the region.
     is_paired = None not in spaces or _names(drawing, image)
     if not placed.any() and not (scan.shape[0] == 1 and is_paired):

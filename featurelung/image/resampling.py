@@ -17,79 +17,113 @@ from featurelung.io.grid import Box, Grid
 SPLINE_REACH = 12
 _OFF_DIAGONAL = list(permutations(range(3), 2))
 
-
-def resample(
-    values: np.ndarray, source: Grid, target: Grid, order: int = 1, is_mask: bool = False
-) -> np.ndarray:
-    """Return a volume's values at another grid's voxels.
-
-    `order` 0 takes the nearest voxel, and zero outside the volume. 1 (linear) and 3 (cubic
-    spline) give float32, and continue the edge outwards.
-    For the zeros and ones of a mask, they give booleans: true from one half up.
-    """
-    margin = SPLINE_REACH * (order == 3)
-    if margin:
-        padded = np.pad(values, margin, mode="edge")
-        values = ndimage.spline_filter(padded, output=np.float32)
-    (start, turn), extent = _relation(source, target), target.extent
-    if any(abs(turn[i][j]) * extent[i] > 0.01 for i, j in _OFF_DIAGONAL):
-        turned = _resample_obliquely(values, source, target, order, margin)
-        return turned >= 0.5 if is_mask else turned
-    indices = [start[axis] + turn[axis][axis] * target.places(axis) for axis in range(3)]
-    indices[0] = source.slice_index(indices[0])
-    if order == 0:
-        nearest = _take_nearest(values, [_without_rounding_error(along) for along in indices])
-        return nearest.view(bool) if is_mask else nearest
-    taps = [
-        _taps(along, margin, side, order) for along, side in zip(indices, values.shape, strict=True)
-    ]
-    result = np.empty(target.shape, bool if is_mask else np.float32)
-    values = np.array(values, order="C", copy=None if values.flags.writeable else True)
-    _interpolate(values, *taps[0], *taps[1], *taps[2], is_mask, result)
-    return result
+# Another grid's origin and steps, counted in the steps of a grid.
+_Relation = tuple[list[float], list[list[float]]]
+# The first and the last voxel of a box, in steps from its grid's origin.
+_Ends = tuple[tuple[float, ...], tuple[float, ...]]
 
 
-def resample_mask(
-    mask: np.ndarray, source: Grid, target: Grid, order: int = 1, out: np.ndarray | None = None
-) -> np.ndarray:
-    """Return a mask on another grid, or add it to `out`. Only the mask's own box is worked on.
+class Regridding:
+    """The way from one grid to another, worked out once for all boxes and masks."""
 
-    Linear interpolation keeps the voxels that are at least half inside, as IBSI does.
-    """
-    out = np.zeros(target.shape, dtype=bool) if out is None else out
-    box = bounding_box(mask)
-    if is_empty(box):
-        return out
-    # With a rim of zeros, except at the volume's own edge.
-    box = grow_box(box, (1, 1, 1), mask.shape)
-    part = source.crop(box)
-    reached = covering_box(target, part)
-    if not is_empty(reached):
-        out[reached] |= resample(
-            mask[box].view(np.uint8), part, target.crop(reached), order, is_mask=True
+    def __init__(self, source: Grid, target: Grid) -> None:
+        self.source, self.target = source, target
+        self._forwards = _relation(source, target)
+
+    def read_for(self, box: Box) -> Box:
+        """Return the box of the source that holds a box of the target."""
+        return _covering(self.source, self._forwards, _ends(self.target, box))
+
+    def reached_by(self, read: Box) -> Box:
+        """Return the box of the target that holds a box of the source."""
+        return _covering(self.target, _relation(self.target, self.source), _ends(self.source, read))
+
+    def values(
+        self, values: np.ndarray, read: Box, box: Box, order: int = 1, is_mask: bool = False
+    ) -> np.ndarray:
+        """Return the values in a box of the target, from those in a box of the source.
+
+        `order` 0 takes the nearest voxel, and zero outside. 1 (linear) and 3 (cubic spline) give
+        float32, and continue the edge outwards.
+        For the zeros and ones of a mask, they give booleans: true from one half up.
+        """
+        margin = SPLINE_REACH * (order == 3)
+        if margin:
+            padded = np.pad(values, margin, mode="edge")
+            values = ndimage.spline_filter(padded, output=np.float32)
+        indices = self._indices(read, box)
+        if indices is None:
+            grids = self.source.crop(read), self.target.crop(box)
+            turned = _resample_obliquely(values, *grids, order, margin)
+            return turned >= 0.5 if is_mask else turned
+        if order == 0:
+            nearest = _take_nearest(values, [_without_rounding_error(along) for along in indices])
+            return nearest.view(bool) if is_mask else nearest
+        z, y, x = (
+            _taps(along, margin, side, order)
+            for along, side in zip(indices, values.shape, strict=True)
         )
-    return out
+        result = np.empty([len(along) for along in indices], bool if is_mask else np.float32)
+        values = np.array(values, order="C", copy=None if values.flags.writeable else True)
+        _interpolate(values, *z, *y, *x, is_mask, result)
+        return result
+
+    def mask(self, mask: np.ndarray, order: int = 1, out: np.ndarray | None = None) -> np.ndarray:
+        """Return a mask on the target, or add it to `out`. Only the mask's own box is worked on.
+
+        Linear interpolation keeps the voxels that are at least half inside, as IBSI does.
+        """
+        out = np.zeros(self.target.shape, dtype=bool) if out is None else out
+        read = bounding_box(mask)
+        if is_empty(read):
+            return out
+        # With a rim of zeros, except at the volume's own edge.
+        read = grow_box(read, (1, 1, 1), mask.shape)
+        box = self.reached_by(read)
+        if not is_empty(box):
+            out[box] |= self.values(mask[read].view(np.uint8), read, box, order, is_mask=True)
+        return out
+
+    def _indices(self, read: Box, box: Box) -> list[np.ndarray] | None:
+        """Return where a box's slices, rows and columns lie in `read`, unless they cross it."""
+        (start, turn), (firsts, lasts) = self._forwards, _ends(self.target, box)
+        if any(abs(turn[i][j]) * (lasts[i] - firsts[i]) > 0.01 for i, j in _OFF_DIAGONAL):
+            return None
+        indices = []
+        for axis, span in enumerate(box):
+            aside = (
+                firsts[axis - 1] * turn[axis - 1][axis] + firsts[axis - 2] * turn[axis - 2][axis]
+            )
+            along = self.target.places(axis)[span] * turn[axis][axis] + (start[axis] + aside)
+            indices.append((along if axis else self.source.slice_index(along)) - read[axis].start)
+        return indices
 
 
-def covering_box(grid: Grid, other: Grid) -> Box:
-    """Return the box of a grid that holds another grid's voxels."""
-    (start, turn), (depth, height, width) = _relation(grid, other), other.extent
-    box = []
+def _relation(grid: Grid, other: Grid) -> _Relation:
+    inverse = grid.inverse
+    return (other.origin - grid.origin).dot(inverse).tolist(), other.steps.dot(inverse).tolist()
+
+
+def _ends(grid: Grid, box: Box) -> _Ends:
+    z, y, x = box
+    first, last = z.start, z.stop - 1
+    if grid.offsets is not None:
+        first, last = grid.offsets[[first, last]].tolist()
+    return (first, y.start, x.start), (last, y.stop - 1, x.stop - 1)
+
+
+def _covering(grid: Grid, relation: _Relation, ends: _Ends) -> Box:
+    """Return the box of a grid that holds some of another grid's voxels."""
+    (start, turn), ((z0, y0, x0), (z1, y1, x1)), box = relation, ends, []
     for axis, (side, z, y, x) in enumerate(zip(grid.shape, *turn, strict=True)):
-        middle = start[axis] + (depth * z + height * y + width * x) / 2
-        half = ((depth + 1) * abs(z) + (height + 1) * abs(y) + (width + 1) * abs(x)) / 2
+        middle = start[axis] + ((z0 + z1) * z + (y0 + y1) * y + (x0 + x1) * x) / 2
+        half = ((z1 - z0 + 1) * abs(z) + (y1 - y0 + 1) * abs(y) + (x1 - x0 + 1) * abs(x)) / 2
         low, high = middle - half, middle + half
-        if axis == 0:
+        if axis == 0 and grid.offsets is not None:
             low, high = grid.slice_index(np.array([low, high])).tolist()
         first, stop = math.ceil(_snapped(low)), math.floor(_snapped(high)) + 1
         box.append(slice(min(max(first, 0), side), min(max(stop, 0), side)))
     return tuple(box)
-
-
-def _relation(grid: Grid, other: Grid) -> tuple[list[float], list[list[float]]]:
-    """Return another grid's origin and steps, counted in the steps of a grid."""
-    inverse = grid.inverse
-    return (other.origin - grid.origin).dot(inverse).tolist(), other.steps.dot(inverse).tolist()
 
 
 @inlined

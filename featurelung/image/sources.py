@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from featurelung.execution.cache import ProcessStore, RecentVolumes, hash_array, hash_text
+from featurelung.execution.cache import RecentVolumes, hash_array, hash_text
 from featurelung.image.hounsfield import infer_units
 from featurelung.io import files, folders, npy
 from featurelung.io.errors import ImageError, OnError, reading
@@ -27,7 +27,6 @@ _N_SLICES_SAMPLED = 12
 # Saved models list the digests of their training images, so these keep their form.
 _WHOLE = "[None]"
 _volumes = RecentVolumes()
-_inferred_units = ProcessStore(2**24)
 
 
 class Source:
@@ -80,21 +79,23 @@ class Source:
 
     def units(self, read: Reader) -> str:
         """Return the header's units, or those that the values prove."""
-        if stated := self.header.units:
-            return stated
-
-        def infer(_: object) -> list[bytes]:
-            units = infer_units(self._sample(read), has_geometry=self.header.grid is not None)
-            return [(units or "unknown").encode()]
-
-        (units,) = _inferred_units.get([self.digest], infer)
-        if units == b"unknown":
+        header = self.header
+        if header.units:
+            return header.units
+        known = _known_of(self._version())
+        if "units" not in known:
+            known["units"] = infer_units(self._sample(read), has_geometry=header.grid is not None)
+        if known["units"] is None:
             raise ImageError(
                 self.label,
                 "has no air or lung to tell its scale by: its values may be soft tissue in HU, or"
                 " grey levels. State units='hu' or units='grey' (--units in a command)",
             )
-        return units.decode()
+        return known["units"]
+
+    def _version(self) -> Hashable:
+        """Return something that differs after any change to the pixels."""
+        return self.digest
 
     def _sample(self, read: Reader) -> np.ndarray:
         return read(())
@@ -136,6 +137,9 @@ class FileSource(Source):
     def decode(self) -> np.ndarray:
         """Return all the pixels."""
         return _checked(files.decode(self.path).reshape(self.shape), self.label)
+
+    def _version(self) -> Hashable:
+        return self.path, files.stamp_of(self.path)
 
 
 @dataclass(frozen=True, eq=False)
@@ -311,6 +315,12 @@ def as_scan(source: Source) -> Source:
     """Keep a volume 3D even if it has one slice. A picture stays 2D."""
     is_flat = isinstance(source, FileSource) and not files.is_picture(source.path)
     return FileSource(source.path, is_scan=True) if is_flat and source.header.grid else source
+
+
+@files.file_cache
+def _known_of(version: Hashable) -> dict[str, str | None]:
+    """Return the notes on what some pixels have proved, which spare decoding them again."""
+    return {}
 
 
 class _DecodedOnce:

@@ -81,34 +81,48 @@ class Grid:
     @cached_property
     def inverse(self) -> np.ndarray:
         """The matrix that turns a move in millimetres into steps."""
-        return np.linalg.inv(self.steps)
+        # By cofactors: LAPACK takes as long to be called as a nodule takes to be resampled.
+        z, y, x = self.steps.tolist()
+        return np.array([_cross(y, x), _cross(x, z), _cross(z, y)]).T / self.signed_volume()
+
+    def signed_volume(self) -> float:
+        """Return a voxel's cubic millimetres, or their negative. A flat voxel is refused."""
+        z, y, x = self.steps.tolist()
+        volume = _dot(z, _cross(y, x))
+        if not abs(volume) > 0:
+            raise ValueError("its geometry gives the voxels no volume")
+        return volume
 
     @cached_property
     def normal(self) -> np.ndarray:
         """The unit vector at a right angle to the slices, towards the later ones."""
-        (a, b, c), (d, e, f) = self.steps[1:].tolist()
-        normal = np.array([e * c - f * b, f * a - d * c, d * b - e * a])
-        return normal / math.copysign(math.hypot(*normal.tolist()), normal.dot(self.steps[0]))
+        z, y, x = self.steps.tolist()
+        normal = _cross(x, y)
+        return np.array(normal) / math.copysign(math.hypot(*normal), _dot(normal, z))
+
+    @cached_property
+    def gap(self) -> float:
+        """The millimetres of one step from slice to slice, along the normal."""
+        return _dot(self.steps[0].tolist(), self.normal.tolist())
 
     @property
     def heights(self) -> np.ndarray:
         """Each slice's place along the normal, in millimetres."""
-        normal = self.normal
-        return self.origin @ normal + self.places(0) * (self.steps[0] @ normal)
+        return self.origin @ self.normal + self.places(0) * self.gap
 
     @cached_property
     def spacing(self) -> tuple[float, float, float]:
         """Millimetres between slices (NaN if that varies), rows and columns."""
-        gap = self.steps[0] @ self.normal if self.offsets is None else np.nan
+        gap = self.gap if self.offsets is None else np.nan
         down, across = (math.hypot(*step) for step in self.steps[1:].tolist())
         # NIfTI stores single precision, and each format should give the same numbers.
         return float(f"{gap:.7g}"), float(f"{down:.7g}"), float(f"{across:.7g}")
 
     @property
-    def drift(self) -> np.ndarray:
+    def drift(self) -> tuple[float, float]:
         """The rows and columns by which a tilted gantry shifts the last slice against the first."""
-        upright = self.normal @ self.inverse
-        return upright[1:] * (-self.extent[0] / upright[0])
+        slices, rows, columns = self.normal.dot(self.inverse).tolist()
+        return rows * (-self.extent[0] / slices), columns * (-self.extent[0] / slices)
 
     @property
     def is_regular(self) -> bool:
@@ -159,10 +173,7 @@ class Grid:
         if self.offsets is not None:
             start[0] = self.offsets[z[0]]
             offsets = self.offsets[box[0]] - start[0] if shape[0] > 1 else None
-        part = Grid(shape, self.origin + start.dot(self.steps), self.steps, offsets)
-        if "inverse" in vars(self):
-            vars(part)["inverse"] = self.inverse
-        return part
+        return Grid(shape, self.origin + start.dot(self.steps), self.steps, offsets)
 
     def plane(self, index: int) -> Grid:
         """Return the grid of one slice."""
@@ -215,3 +226,11 @@ class Grid:
             for end in (np.min, np.max)
         )
         return f"{size} voxels of {spacing} mm from ({low}) to ({high})"
+
+
+def _cross(a: Sequence[float], b: Sequence[float]) -> tuple[float, float, float]:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+def _dot(a: Sequence[float], b: Sequence[float]) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]

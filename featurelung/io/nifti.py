@@ -133,8 +133,6 @@ def _described(geometry: _Geometry) -> Header:
     if not (header["sform_code"] or header["qform_code"]):
         return Header.on_grid(Grid.plain(size[2::-1], spacing.tolist()), has_stated_unit=scale != 1)
     *steps, origin = scale * header.get_best_affine()[:3].T * _TO_LPS
-    if not abs(np.linalg.det(steps)) > 0:
-        raise ValueError("its affine gives the voxels no volume")
-    return Header.on_grid(
-        Grid(size[2::-1], origin, np.array(steps[::-1])), has_stated_unit=scale != 1
-    )
+    grid = Grid(size[2::-1], origin, np.array(steps[::-1]))
+    grid.signed_volume()
+    return Header.on_grid(grid, has_stated_unit=scale != 1)

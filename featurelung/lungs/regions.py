@@ -12,7 +12,7 @@ from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.mask_file import MaskFile
 from featurelung.image.processed import ProcessedImage
 from featurelung.image.record import LungImage
-from featurelung.image.resampling import resample_mask
+from featurelung.image.resampling import Regridding
 from featurelung.image.steps import ImageStep
 from featurelung.io.errors import ImageError
 from featurelung.lungs.label_map import CORRECTED, read_label_map
@@ -93,9 +93,9 @@ def _on_grid_of(image: LoadedImage, other: LoadedImage) -> dict[str, np.ndarray]
     if other.grid.matches(image.grid):
         return dict(other.masks)
     return {
-        name: resample_mask(mask.reshape(other.grid.shape), other.grid, image.grid).reshape(
-            image.shape
-        )
+        name: Regridding(other.grid, image.grid)
+        .mask(mask.reshape(other.grid.shape))
+        .reshape(image.shape)
         for name, mask in other.masks.items()
     }
 

@@ -21,7 +21,7 @@ from featurelung.image.arrays import (
 )
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.record import as_spacing
-from featurelung.image.resampling import SPLINE_REACH, covering_box, resample, resample_mask
+from featurelung.image.resampling import SPLINE_REACH, Regridding
 from featurelung.image.steps import ImageStep
 from featurelung.io.grid import Box, Grid
 from featurelung.io.header import MAX_SIDE, MAX_VOXELS, Spacing
@@ -144,11 +144,15 @@ class Resampler(ImageStep):
             )
 
     def _grid(self, image: LoadedImage) -> Grid:
-        return image.cached((self, "grid"), lambda: self._new_grid(image))
+        return self._regridding(image).target
+
+    def _regridding(self, image: LoadedImage) -> Regridding:
+        return image.cached((self, "grid"), lambda: Regridding(image.grid, self._new_grid(image)))
 
     def _new_grid(self, image: LoadedImage) -> Grid:
-        old = image.grid.crop((slice(None), *self._kept(image))[-3:])
+        old = image.grid
         if self._keeps_extent(image):
+            old = old.crop((slice(None), *self._kept(image))[-3:])
             shape = (old.shape[0], *self._shape(image)[-2:])
             return _centred(old, shape, old.steps * np.divide(old.shape, shape)[:, None])
         spacing = as_spacing(self.spacing)
@@ -156,26 +160,32 @@ class Resampler(ImageStep):
         # Uneven slices have positions, and need no one spacing.
         if image.spacing is None or (old.offsets is None and not is_in_plane):
             image.required_spacing()
-        lengths = np.array([old.steps[0] @ old.normal, *old.spacing[1:]])
+        (depth, height, width), (_, down, across) = old.shape, old.spacing
         if is_in_plane:
-            scales = np.array([1, *np.divide(spacing, lengths[1:])])
-            sides, steps = np.array(old.shape), old.steps
+            scales = [1, spacing[0] / down, spacing[1] / across]
+            sides, steps = [depth, height, width], old.steps
         else:
-            scales = np.divide(spacing, lengths)
-            sides = np.array([old.extent[0] + 1, *(old.shape[1:] + np.abs(old.drift))])
-            steps = np.array([old.normal * lengths[0], *old.steps[1:]])
+            gap, (rows, columns) = old.gap, old.drift
+            wanted = spacing * 3 if len(spacing) == 1 else spacing
+            scales = [new / length for new, length in zip(wanted, (gap, down, across), strict=True)]
+            sides = [old.extent[0] + 1, height + abs(rows), width + abs(columns)]
+            steps = old.steps.copy()
+            steps[0] = old.normal * gap
         # Less a hair, or the rounding of a header's spacing would add a voxel.
-        shape = tuple(max(1, math.ceil(side - 1e-3)) for side in (sides / scales).tolist())
+        shape = tuple(
+            max(1, math.ceil(side / scale - 1e-3))
+            for side, scale in zip(sides, scales, strict=True)
+        )
         self._check_size(shape)
-        return _centred(old, shape, steps * scales[:, None], keep_slices=is_in_plane)
+        return _centred(old, shape, steps * np.array(scales)[:, None], keep_slices=is_in_plane)
 
     def _crop(self, image: LoadedImage, box: Box) -> np.ndarray:
         if self._keeps_extent(image) and self.interpolation == "linear":
             return self._resized(image, box)
         order = _ORDERS[self.interpolation]
-        target = self._grid(image).crop((slice(0, 1), *box)[-3:])
+        regridding, target = self._regridding(image), (slice(0, 1), *box)[-3:]
         margin = 1 + SPLINE_REACH * (order == 3)
-        read = grow_box(covering_box(image.grid, target), [margin] * 3, image.grid.shape)
+        read = grow_box(regridding.read_for(target), [margin] * 3, image.grid.shape)
         first, stop = box[0].start, box[0].stop
         is_large = math.prod(span.stop - span.start for span in read) > _SLAB_VOXELS
         if is_large and order == 1 and image.ndim == 3 and stop - first > 1:
@@ -183,7 +193,7 @@ class Resampler(ImageStep):
             halves = slice(first, middle), slice(middle, stop)
             return np.concatenate([self._crop(image, (half, *box[1:])) for half in halves])
         values = image.crop(read) if image.ndim == 3 else image.crop(read[1:])[None]
-        pixels = resample(values, image.grid.crop(read), target, order)
+        pixels = regridding.values(values, read, target, order)
         if not self._keeps_extent(image) and image.units == "hu" and not image.is_estimated:
             np.rint(pixels, out=pixels)
         return pixels if image.ndim == 3 else pixels[0]
@@ -209,7 +219,7 @@ class Resampler(ImageStep):
         if self._keeps_extent(image):
             box, shape = self._kept(image), self._shape(image)
             return {name: resize_mask(mask[box], shape) for name, mask in masks.items()}
-        return {name: _moved(mask, image.grid, self._grid(image)) for name, mask in masks.items()}
+        return {name: _moved(mask, self._regridding(image)) for name, mask in masks.items()}
 
     def _rgb(self, image: LoadedImage) -> np.ndarray | None:
         if (rgb := image.rgb) is None:
@@ -219,7 +229,8 @@ class Resampler(ImageStep):
             return resize(kept, shape)
         if self._keeps_extent(image):
             return stack_slices(len(rgb), lambda index: resize(kept[index], shape[1:]))
-        colours = [resample(rgb[..., i], image.grid, self._grid(image)) for i in range(3)]
+        boxes = whole_box(image.shape), whole_box(shape)
+        colours = [self._regridding(image).values(rgb[..., i], *boxes) for i in range(3)]
         return np.rint(np.stack(colours, axis=-1)).astype(np.uint8)
 
     def _spacing(self, image: LoadedImage) -> Spacing | None:
@@ -233,10 +244,11 @@ class Resampler(ImageStep):
         return tuple((extent / self._shape(image)).tolist())
 
 
-def _moved(mask: np.ndarray, old: Grid, new: Grid) -> np.ndarray:
+def _moved(mask: np.ndarray, regridding: Regridding) -> np.ndarray:
     """Resample a mask. One too thin to fill half of any new voxel marks the nearest ones."""
-    moved = resample_mask(mask, old, new)
+    moved = regridding.mask(mask)
     if not moved.any():
+        old, new = regridding.source, regridding.target
         voxels = np.argwhere(mask)
         places = np.column_stack([old.places(axis)[voxels[:, axis]] for axis in range(3)])
         nearest = np.rint(new.indices(old.origin + places @ old.steps)).astype(int)

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from featurelung._jit import kernel
+from featurelung.image.arrays import box_within, grow_box
+from featurelung.image.loaded import LoadedImage
 from featurelung.image.region import Region
+from featurelung.io.grid import Box
 from featurelung.io.header import check_reach
 
 RADIUS_MM = 10 * (3 / (4 * math.pi)) ** (1 / 3)
@@ -20,7 +24,6 @@ def intensity_peaks(region: Region) -> tuple[float, float]:
     """Return the highest mean around a brightest voxel of the region, and around any of them."""
     image, spacing = region.image, region.image.required_spacing()
     ball, brightest = _ball(tuple(spacing)), region.voxels.max()
-    margins = [side // 2 for side in ball.shape]
     local = highest = -math.inf
     first, *others = region.box
     depth = max(_SLAB_VOXELS // region.mask[0].size, 1)
@@ -28,8 +31,7 @@ def intensity_peaks(region: Region) -> tuple[float, float]:
     for start in range(0, len(region.mask), depth):
         mask = region.mask[start : start + depth]
         box = (slice(first.start + start, first.start + start + len(mask)), *others)
-        sums = _ball_sums(image.padded(box, margins, "constant"), ball)
-        means = (sums / _voxels_in_image(ball, box, image.shape))[mask]
+        means = (_ball_sums(image, box, ball) / _voxels_in_image(ball, box, image.shape))[mask]
         is_brightest = region.voxels[done : done + len(means)] == brightest
         local = max(local, means[is_brightest].max(initial=-math.inf))
         highest = max(highest, means.max(initial=-math.inf))
@@ -37,40 +39,59 @@ def intensity_peaks(region: Region) -> tuple[float, float]:
     return local, highest
 
 
+class _Ball(NamedTuple):
+    """Ones inside the ball, and the same as rows: each one's first (z, y, x), and its length."""
+
+    inside: np.ndarray
+    firsts: np.ndarray
+    lengths: np.ndarray
+
+
 @lru_cache(64)
-def _ball(spacing: tuple[float, ...]) -> np.ndarray:
+def _ball(spacing: tuple[float, ...]) -> _Ball:
     reaches = [int(RADIUS_MM / step) for step in spacing]
     check_reach(reaches, "the ball of the intensity peaks", spacing)
     axes = np.ix_(*(np.arange(-n, n + 1) * mm for n, mm in zip(reaches, spacing, strict=True)))
-    return np.asarray(sum(axis**2 for axis in axes) <= RADIUS_MM**2)
+    inside = np.asarray(sum(axis**2 for axis in axes) <= RADIUS_MM**2)
+    lengths = inside.sum(axis=-1)
+    rows = np.nonzero(lengths)
+    firsts = np.column_stack([*rows, (inside.shape[-1] - lengths[rows]) // 2])
+    return _Ball(inside.astype(np.float32), firsts, lengths[rows])
 
 
-def _voxels_in_image(
-    ball: np.ndarray, box: tuple[slice, ...], shape: tuple[int, ...]
-) -> np.ndarray:
+def _voxels_in_image(ball: _Ball, box: Box, shape: tuple[int, ...]) -> np.ndarray:
     """Count the ball's voxels that lie in the image, for each centre; an axis may have length 1."""
-    counts: np.ndarray = ball.astype(np.float32)
+    counts = ball.inside
     for span, length in zip(box, shape, strict=True):
         reach = len(counts) // 2
-        places = np.arange(-reach, reach + 1)[:, None] + np.arange(span.start, span.stop)
-        is_inside = (places >= 0) & (places < length)
-        counts = np.tensordot(counts, is_inside[:, :1] if is_inside.all() else is_inside, (0, 0))
+        room = min(span.start, reach), min(length - span.stop, reach)
+        summed = counts.reshape(len(counts), -1).T @ _reaches(reach, span.stop - span.start, *room)
+        counts = summed.reshape(*counts.shape[1:], -1)
     return counts
 
 
-def _ball_sums(padded: np.ndarray, ball: np.ndarray) -> np.ndarray:
-    """Return the sums in each ball that fits. A ball is rows, each two look-ups in running sums."""
-    running = np.zeros((*padded.shape[:-1], padded.shape[-1] + 1), np.float32)
-    running[..., 1:] = padded
-    lengths = ball.sum(axis=-1)
-    rows = np.nonzero(lengths)
-    lengths = lengths[rows]
-    starts = np.ravel_multi_index((*rows, (ball.shape[-1] - lengths) // 2), running.shape)
-    fits = [length - side + 1 for length, side in zip(padded.shape, ball.shape, strict=True)]
-    sums = np.zeros((fits[0], *running.shape[1:]), np.float32)
-    n_places = np.ravel_multi_index([length - 1 for length in fits], running.shape) + 1
-    _add_rows(running.ravel(), running.shape[-1], starts, starts + lengths, sums.ravel()[:n_places])
-    return sums[tuple(map(slice, fits))]
+@lru_cache(1024)
+def _reaches(reach: int, n_centres: int, room_before: int, room_after: int) -> np.ndarray:
+    """Tell for each step from each centre on an axis whether it ends in the image."""
+    places = np.arange(-reach, reach + 1)[:, None] + np.arange(n_centres)
+    is_inside = (places >= -room_before) & (places < n_centres + room_after)
+    return (is_inside[:, :1] if is_inside.all() else is_inside).astype(np.float32)
+
+
+def _ball_sums(image: LoadedImage, box: Box, ball: _Ball) -> np.ndarray:
+    """Return the sum in the ball around each voxel. Each row is two look-ups in running sums."""
+    margins = [side // 2 for side in ball.inside.shape]
+    wanted = tuple(slice(s.start - m, s.stop + m) for s, m in zip(box, margins, strict=True))
+    held, sides = grow_box(box, margins, image.shape), [span.stop - span.start for span in box]
+    *outer, width = (span.stop - span.start for span in wanted)
+    running = np.zeros((*outer, width + 1), np.float32)
+    running[..., 1:][box_within(held, wanted)] = image.crop(held)
+    strides = [stride // running.itemsize for stride in running.strides]
+    starts = ball.firsts.dot(strides)
+    sums = np.zeros((sides[0], *running.shape[1:]), np.float32)
+    n_places = sum((side - 1) * stride for side, stride in zip(sides, strides, strict=True)) + 1
+    _add_rows(running.ravel(), width + 1, starts, starts + ball.lengths, sums.ravel()[:n_places])
+    return sums[tuple(map(slice, sides))]
 
 
 @kernel
