@@ -49,6 +49,22 @@ def default(modality: str = "ct", *, n_jobs: int | None = None, memory: Memory =
     --------
     recipes.radiomics, recipes.texture, recipes.whole_lung
 
+    Notes
+    -----
+    For CT, it calibrates the slice, segments it with DeepLab, takes a window of -1000 to 100 HU at
+    256 px, and smooths by one pixel. It measures the lesion's area, perimeter and share, and the
+    lung's intensity and GLCM, and ends in LogitBoost stumps. Intensities are grey levels of that
+    window, so that a scan and its PNG export measure alike. Smoothing removes the detail in which
+    kernels differ, and stumps are not led astray by features far outside their training range.
+
+    For X-rays, it takes a percentile window at 512 px, segments with the U-Net, and crops to the
+    lungs at 384 px. It measures MLDN and curvature histograms, and ends in logistic regression. The
+    finest detail tells most about tuberculosis, but also differs most between machines. So
+    `NuisanceProjection` removes what sharpening, blur, noise and a gamma do to the features, and
+    curvature at coarser scales wins back what that costs.
+
+    Neither splits the data inside `fit`.
+
     Examples
     --------
     >>> import featurelung as fl
@@ -107,6 +123,11 @@ def radiomics(
     See Also
     --------
     recipes.with_ending
+
+    Notes
+    -----
+    The SVM is scikit-learn's `SVC`. For its probabilities, put `CalibratedClassifierCV` around the
+    whole pipeline, on folds that keep patients apart.
 
     Examples
     --------
@@ -199,6 +220,9 @@ def texture(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
     It takes the intensity statistics at five scales, and three texture matrices on fine bins over
     the range of lung. The images must all be in HU, or all be grey on one scale.
 
+    The matrices are the GLCM, GLRLM and GLSZM. Their bins of 16 HU, from -1050 to -550, are meant
+    for emphysema. The classifier is logistic regression.
+
     Returns
     -------
     Pipeline
@@ -245,6 +269,10 @@ def whole_lung(*, n_jobs: int | None = None, memory: Memory = True) -> Pipeline:
 
     It needs measured HU and evenly spaced slices, and no drawn region. It has been tested only on
     phantoms, for want of a labelled cohort of whole scans.
+
+    The features are six volumes, the mean density, the normalised LAA-950 and P15, and 46 of the
+    GLCM, GLRLM and NGTDM. Texture is measured after a 3 mm mean filter on a 2 mm grid, which
+    lessens the kernel's effect on it but does not remove it. The classifier is logistic regression.
 
     Returns
     -------
@@ -297,6 +325,9 @@ def amin2021(
     """Return the method of Amin et al. 2021 for CT, ending in "svm", "logitboost" or "elm".
 
     Pass `select__groups=patients` to `fit`, so that the selector's folds keep patients apart.
+
+    The steps are a Gabor filter, watershed lungs, DeepLab lesions, 18 GLCM and 3 shape features,
+    and genetic selection.
 
     Parameters
     ----------
@@ -364,6 +395,8 @@ def azam2023(
     random_state: Any = 0,
 ) -> Pipeline:
     """Return the method of Azam et al. 2023 for CT. Fitting needs the `[torch]` extra.
+
+    The steps are Otsu's lung mask, a median filter, an enhancer and the network.
 
     Parameters
     ----------
@@ -437,6 +470,9 @@ def shafi2024(
     """Return the method of Shafi and Chinnappan 2024 for CT. Fitting needs the `[torch]` extra.
 
     Pass `classify__groups=patients` to `fit` for early stopping on validation patients.
+
+    The steps are the improved Wiener filter, SegNet, 6,151 MLDN, MRELBP, shape and deep features,
+    and the hybrid SqueezeNet.
 
     Parameters
     ----------

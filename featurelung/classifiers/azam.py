@@ -65,6 +65,11 @@ class CNNClassifier(NeuralClassifier, ImageEstimator):
     --------
     AttentionLSTMClassifier, DeepFeatures
 
+    Notes
+    -----
+    Training keeps its inputs compressed, about 33 KB for a masked slice at 224 px, and unpacks one
+    batch at a time.
+
     References
     ----------
     Azam et al. 2023, Biomedicines 11(1), doi:10.3390/biomedicines11010133.

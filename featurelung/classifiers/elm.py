@@ -62,6 +62,11 @@ class ELMClassifier(Classifier):
     --------
     LogitBoostClassifier, LogisticClassifier
 
+    Notes
+    -----
+    With ten or more rows for each hidden unit, and no patient with several rows, `alpha="auto"`
+    uses generalised cross-validation in place of the leave-one-out error.
+
     References
     ----------
     Huang, Zhu and Siew 2006, Neurocomputing 70.

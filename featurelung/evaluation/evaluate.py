@@ -127,6 +127,25 @@ def evaluate(
     --------
     evaluate_fitted : Scores a fitted model on an outside test set.
 
+    Notes
+    -----
+    The splits depend on the data alone, so each pipeline scores as it would by itself. For a
+    number, they balance the halves about the median. With few patients of unequal size, no holdout
+    may be close to the asked size; the result's `splits` gives the real ones. A patient who was
+    also seen at a left-out site is not trained on.
+
+    Inside a model, patients are kept apart as by `PatientPipeline`. Folds that the patients cannot
+    reach are an error. A step after a sampler such as SMOTE gets a warning, since new rows belong
+    to no patient.
+
+    Without `positive`, the disease is the rival of a class named "normal", "healthy", "clear",
+    "control", "negative", "no finding", "no", "false", "0" or, failing those, "benign". Words that
+    both names share are ignored. If neither settles it, the verdict names the class that it reports
+    on, and no prediction may depend on that choice: labels of single slices then need `positive`
+    for `refit=True`.
+
+    Of a table from `extract`, the samples are the rows whose status is "ok".
+
     Examples
     --------
     >>> import featurelung as fl

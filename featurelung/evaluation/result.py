@@ -75,6 +75,42 @@ class Evaluation:
     --------
     evaluate, evaluate_fitted, Formula
 
+    Notes
+    -----
+    The metrics depend on the outcome:
+
+    - Classes get those of `classification_metrics`. The probabilities of two classes also get the
+      Brier score, and the calibration's slope and intercept. Class weights in our classifiers leave
+      the probabilities risks, but those of scikit-learn's own inflate a rare class's.
+    - Numbers get the MAE, the RMSE, R² and Spearman's correlation.
+    - Grades also get Cohen's kappa with quadratic weights. They are three or more classes that are
+      numbers, or a regressor's whole numbers on a scale of up to 11.
+    - Survival gets Harrell's and Uno's C, and the AUC, Brier score and calibration at the horizon.
+
+    Scores are ranked only within a split, since each split's model has its own offset. Where splits
+    are too small for that, each model's scores are first centred on its training mean, and the
+    audit says so.
+
+    In tables of over 250 columns, importances are by family. Correlated features cover for each
+    other, so a low importance does not show that a feature is useless.
+
+    The audit warns at these limits. To beat chance, a balanced accuracy must exceed it by 0.1, and
+    by 3.4 standard errors of one guess for each patient.
+
+    - Copies: two patients' images correlate at 0.98.
+    - Image size, or site: a small tree on it beats chance. For crops, the size must also add 0.1 to
+      the region's own.
+    - Outside the lungs: a 16x16 thumbnail with the lungs' hull hidden beats chance.
+    - Thumbnail: the nearest 8x8 thumbnail beats chance, and the pipeline by 0.02. Of a scan,
+      thumbnails show the middle slice.
+    - Masks: over 30% of pictures' lung masks are empty, or 2% of scans'; over 2% fill the image or
+      fall into more than 12 parts; or a patient has no lung at all.
+    - Shift: over a tenth of the test images are unfamiliar, and they come from four patients or
+      more, or are the majority.
+    - Few events: there are more features than events. Under ten events for each feature get a note.
+
+    It also says what a split by slice would have claimed.
+
     Examples
     --------
     >>> import featurelung as fl
@@ -202,7 +238,8 @@ class Evaluation:
         """Return by metric how far `model` lies above `other`, with a paired 95% interval.
 
         Both are scored on the headline predictions that both have made, and each resample weighs
-        a patient alike for both. An interval that holds 0 shows no difference.
+        a patient alike for both. An interval that holds 0 shows no difference. The p-value is the
+        level at which the interval would just reach 0.
 
         Parameters
         ----------

@@ -120,6 +120,10 @@ def explain(model: Any, image: Any, *, background: Any = None) -> Explanation:
     --------
     plot_explanation, unfamiliar
 
+    Notes
+    -----
+    Leaving a tile out also changes the shape of a region, which moves its shape features.
+
     Examples
     --------
     >>> import featurelung as fl

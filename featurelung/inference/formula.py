@@ -44,6 +44,17 @@ class Formula:
     --------
     Evaluation.formula : Returns one.
 
+    Notes
+    -----
+    It is in the features' own units, and is checked against the model's own answers.
+    `Evaluation.save` writes `terms` as CSV. A column of weights, here "score", gives its score from
+    a table `x` such as `extract` returns::
+
+        intercept, terms = terms["score"].iloc[0], terms.iloc[1:]
+        x = x[terms.index].fillna(terms["if_missing"])
+        scaled = np.arcsinh((x - terms["centre"]) / terms["scale"]).fillna(x)
+        score = intercept + scaled @ terms["score"]
+
     Examples
     --------
     >>> import featurelung as fl

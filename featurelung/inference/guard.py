@@ -62,6 +62,15 @@ def unfamiliar(
     --------
     predict : Gives an unfamiliar image no label.
 
+    Notes
+    -----
+    Features are judged as measured, before any `NuisanceProjection`. No single feature counts for
+    more than all the training rows together.
+
+    The limit is conformal: the training patients, each held out in turn, exceed it less often than
+    `false_alarm_rate`. That cannot promise a rate below one in the number of patients, so it is
+    raised to a log-normal prediction limit, fitted to the upper half of their distances.
+
     Examples
     --------
     >>> import featurelung as fl

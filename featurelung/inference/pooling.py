@@ -60,7 +60,8 @@ class SlicePooler(MetaEstimatorMixin, Estimator):
     focal_class : label, optional
         For a model that learns labels of single slices, the class of the disease. Only the fifth
         of the slices with the highest scores for it are then averaged, and `fit` learns a scan's
-        threshold from held-out scans. Without a scan that is free of it, scans get no label.
+        threshold from held-out scans, by Youden's index. Without a scan that is free of the
+        disease, scans get a score and no label.
     sample : {"slice", "scan"}, default "slice"
         What `estimator` takes. With "scan", scans are passed on whole.
     guard : bool, default True

@@ -32,6 +32,9 @@ def segmentation_metrics(
     Two empty masks agree perfectly. A scan's boundaries are compared on each slice that either
     mask reaches.
 
+    The boundary F1 has a tolerance of 0.75% of the image's diagonal. The rules for empty masks and
+    scans are our reading, as is that a boundary is the mask minus its 4-connected erosion.
+
     Parameters
     ----------
     truth : mask, list of 2D or 3D masks, or list of segmented records

@@ -62,7 +62,9 @@ class PatientPipeline(PublicName, Pipeline):
     Attributes
     ----------
     training_record_ : dict
-        What `evaluate` noted of the training set. Another `fit` forgets it.
+        What `evaluate` noted of the training set: hashes of the files and patients, the positive
+        class or horizon, a scan's threshold, and each feature's distribution. `evaluate_fitted`,
+        `predict`, `unfamiliar` and `explain` read it, and another `fit` clears it.
 
     See Also
     --------

@@ -23,6 +23,9 @@ class OtsuLungMask(LungSegmenter):
     Grey levels below the mean are blacked out first, which is our reading of the paper's unlisted
     contrast table. The trachea and bowel gas count as lung.
 
+    The paper keeps only the largest body. We do not, so that one lung, touching lungs and close
+    crops work.
+
     Parameters
     ----------
     weight : float

@@ -97,6 +97,42 @@ class PixelSegmenter(Segmenter):
     teach : Fits one, and scores it on held-out patients.
     DeepLabSegmenter : Finds the lung, and can be fine-tuned on many annotations.
 
+    Notes
+    -----
+    Each slice is resampled to square pixels of `resolution_mm`, or of the finest training image if
+    that is coarser. Grey images, X-rays included, are first calibrated by their dark and bright
+    tissue. The features are:
+
+    - Filters: means at 1.5 to 24 mm, gradient and Hessian eigenvalues at 1.5 to 6 mm, a median, an
+      opening and roughness.
+    - Tissue: soft tissue and fat nearby, and the distance to bone and to the skin.
+    - From the `within` mask: depth in it and in its convex hull, place from front to back and from
+      the middle, and density relative to the slice's own lung.
+    - From every other mask that all training images have: depth in it, its share nearby, and
+      contrast with it.
+    - With a margin: fluid nearby, and the fat, muscle and bone between a pixel and the lung in
+      front.
+    - If all training images are scans: distance to the lung in 3D, height in the chest, and lung
+      above and below. With a margin, also the distance to the rib cage in front and behind, which
+      the bone within 12 mm of the slice closes.
+
+    Each region gets its own classifier, from at most about 75,000 pixels of 256 slices, with all
+    patients weighted alike. A third of the pixels come from the region, a third from the 12 mm
+    around it, and a third from further away. Where HU are estimated, it also sees copies of other
+    density and sharpness. With a margin, it sees copies in which a finding beside the lung has
+    displaced up to `margin_mm` of it, so that thin effusions teach thick ones.
+
+    Probabilities are smoothed over 4/3 of `resolution_mm`, across slices too. On thin scans, slices
+    up to 3 mm apart are classified. Regions that never overlap in the annotations never do in the
+    masks.
+
+    A new region's mask is where the probability exceeds 0.35 (from strokes, 0.5), in parts that
+    somewhere reach 0.75 (with a margin, 0.9). If an earlier step makes the region, the mean of its
+    mask and the probability must exceed 0.4. Up to three folds of the training patients then try
+    other thresholds and mixtures. So few patients are a noisy judge, so one is taken only if it
+    gains 0.02 of Dice. With one patient, or without ids, slices are held out instead. That flatters
+    the classifier, so a warning says if an earlier mask is then replaced.
+
     Examples
     --------
     >>> import featurelung as fl

@@ -35,6 +35,9 @@ class WatershedLungMask(LungSegmenter):
     of pure gas. The outer marker is everything a little further out. Dense consolidation at the
     chest wall is missed, and large pockets of bowel gas are taken for lung.
 
+    The paper keeps only the two largest components. We do not, so that one lung, touching lungs and
+    close crops work.
+
     Parameters
     ----------
     threshold : float

@@ -109,7 +109,7 @@ class SupervisedSelector(Selector):
     ----------
     outcome : {"classes", "number"}, optional
         What y holds. By default a number if it has fractions or over ten distinct numbers, so
-        state "number" for grades. A `survival_target` needs no word.
+        state "number" for grades. A `survival_target` is recognised as such.
     """
 
     outcome: str | None = None

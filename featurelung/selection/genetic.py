@@ -43,12 +43,12 @@ class GeneticSelector(MetaEstimatorMixin, SupervisedSelector):
 
     By default, a subset's fitness is the percentage of the outcome's variance that it is expected
     to explain, judged against the Bayesian mean of all linear models. Each patient counts once, and
-    each feature must pay for its place. It keeps next to nothing of noise, and finds pairs that
-    help only together.
+    each feature has a cost. It keeps few features of pure noise, and finds pairs that help only
+    together.
 
-    With an `estimator` or `scoring`, fitness is a cross-validated score instead, which finds luck
-    in a wide table. Either was chosen for being high on the training data, so it is no estimate of
-    the score on new data.
+    With an `estimator` or `scoring`, fitness is a cross-validated score instead, which overfits
+    a wide table. Either fitness is maximised on the training data, so it is no estimate of the
+    score on new data.
 
     Parameters
     ----------
@@ -92,6 +92,34 @@ class GeneticSelector(MetaEstimatorMixin, SupervisedSelector):
     See Also
     --------
     LassoSelector, MRMRSelector, RedundancySelector, StableFeatures
+
+    Notes
+    -----
+    The default fitness has these parts:
+
+    - The Bayesian mean is the posterior mean of linear regression with a spike-and-slab prior, from
+      400 sweeps of Gibbs sampling, of which 40 are warm-up. Columns are standardised and clipped at
+      three deviations, classes become indicator columns, and a number becomes normal scores.
+    - A subset's model is ridge regression with a penalty of 100. For a number, that is multiplied
+      by the noise's share of the variance.
+    - To stand for new patients, the correlations between columns are shrunk by the share of them
+      that chance would give.
+    - A feature costs 0.02 percent, plus 0.003 times the root of its rank by correlation with the
+      outcome. Of similar features, this keeps the one that correlates best.
+    - A patient's rows share a weight of one, and the number of patients is the sample size. Where
+      the outcome changes from slice to slice, the sample is larger by as much as a patient's mean
+      varies less than their slices do.
+    - Every pair's difference and product is tried on the residuals of forward selection. A pair
+      adds what it explains if its log evidence beats its members' by more than the log of the
+      number of such terms.
+    - DEAP breeds subsets of the 40 columns that correlate best, the 40 or more with the largest
+      effects, and the pairs' members. Forward selection and the largest effects give up to half of
+      the first population.
+
+    The cross-validated fitness searches all columns. It has a fast path for an `SVC` with the RBF
+    kernel, alone or after a `StandardScaler`, with up to 5,000 rows and any `scoring` given by
+    name. Each kernel then comes from one matrix product, and two classes are solved by our own loop
+    of libsvm's method. The scores are the same within the `SVC`'s `tol`.
 
     Examples
     --------
