@@ -84,6 +84,7 @@ def predict(
     -------
     DataFrame
         `image`, `scan`, `status`, the answer, its scores and `reason`, then a manifest's columns.
+        `positive_class` names the class that was taken as the disease.
 
     See Also
     --------
