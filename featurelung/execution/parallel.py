@@ -201,6 +201,11 @@ def map_slices(
         pool.shutdown(cancel_futures=True)
 
 
+def side_by_side(jobs: Sequence[Callable[[], _Result]]) -> list[_Result]:
+    """Return the result of each of one image's jobs, any of which may use all of its cores."""
+    return list(map_slices(lambda index: jobs[index](), len(jobs), cores_each=threads_allowed()))
+
+
 def _reading_order(images: Sequence[Loadable[_Loaded]], shuffle: bool) -> list[int]:
     """Keep the slices of a volume together, so that it is decompressed once."""
     by_file: dict[object, list[int]] = {}

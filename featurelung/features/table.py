@@ -22,7 +22,7 @@ from sklearn.utils.validation import check_is_fitted
 from featurelung._warnings import DataWarning
 from featurelung.execution.cache import Entry, Store, hash_text, store_for
 from featurelung.execution.call import shared_store
-from featurelung.execution.parallel import has_spare_cores, map_batches, map_slices, threads_allowed
+from featurelung.execution.parallel import has_spare_cores, map_batches, side_by_side
 from featurelung.features.absent import fill_absent
 from featurelung.features.batch import Regions, in_batches
 from featurelung.features.shared_crop import SharedCrop
@@ -268,8 +268,7 @@ def _fill_all(work: _Work, blocks: list[_Columns], view: _View) -> None:
         shapes = work.each(lambda image: image.shape, dict(enumerate(view.images)), blocks[0].step)
         if any(math.prod(shape) >= _LARGE_SCAN for shape in shapes.values()):
             # Whichever comes first segments and resamples for all, and so gets every core.
-            cores = threads_allowed()
-            list(map_slices(lambda k: work.fill(blocks[k], view), len(blocks), cores_each=cores))
+            side_by_side([partial(work.fill, block, view) for block in blocks])
             return
     for block in blocks:
         work.fill(block, view)

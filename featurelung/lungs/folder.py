@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 from filelock import FileLock, Timeout
@@ -17,7 +18,8 @@ from featurelung._version import __version__
 from featurelung.datasets.masks import write_loaded
 from featurelung.evaluation.report.templates import jpeg_address
 from featurelung.execution.cache import hash_text
-from featurelung.image.loaded import digests
+from featurelung.execution.parallel import side_by_side
+from featurelung.image.loaded import LoadedImage, digests
 from featurelung.inference.worklist import Worklist
 from featurelung.io.files import content_digest
 from featurelung.io.pictures import write_png
@@ -84,17 +86,26 @@ def write_scan(waiting: Path, format: str | None, task: Task) -> Written:
     for name in FOLDERS:
         (folder / name).mkdir(parents=True)
     found = segmented(task.record, task.segmenter)
-    image, measured = found.image, measure(found, task.modality, task.thresholds)
-    write_loaded(image, folder / "masks", task.name, format)
+    image = found.image
+    jobs: list[Callable[[], Any]] = [
+        partial(measure, found, task.modality, task.thresholds),
+        partial(_draw, image, folder / "overlays" / f"{task.name}.png"),
+        partial(write_loaded, image, folder / "masks", task.name, format),
+    ]
     is_even_scan = image.ndim == 3 and task.modality == "ct" and image.grid.offsets is None
     if is_even_scan and CORRECTED not in found.own:
-        write_label_map(image, folder / "labels" / f"{task.name}.seg.nrrd")
-    write_png(folder / "overlays" / f"{task.name}.png", sheet(image))
+        jobs.append(partial(write_label_map, image, folder / "labels" / f"{task.name}.seg.nrrd"))
+    measured, small, *_ = side_by_side(jobs)
     paths = sorted(folder.glob("*/*"))
     files = {path.relative_to(folder).as_posix(): content_digest(path) for path in paths}
-    small = jpeg_address(thumbnail(image, _THUMBNAIL_SIDE))
     (folder / _RECORD).write_text(json.dumps([measured, small, files]), encoding="utf-8")
     return Written(measured, small, folder, files)
+
+
+def _draw(image: LoadedImage, path: Path) -> str:
+    """Write an image's sheet, and return its small picture."""
+    write_png(path, sheet(image))
+    return jpeg_address(thumbnail(image, _THUMBNAIL_SIDE))
 
 
 def gather(scans: Sequence[Written], folder: Path) -> None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from featurelung.execution.parallel import side_by_side
 from featurelung.features.intensity.densitometry import (
     AERATION,
     check_measurable,
@@ -159,26 +161,31 @@ def measure_regions(lung: Region, ruler: Ruler, thresholds: Sequence[int]) -> di
     """Return a row for the lung, its sides and zones, and every other mask of its image."""
     image, names = lung.image, density_names(thresholds)
     whole, voxels = image.mask("lung"), _Voxels(lung, ruler, names)
-    rows = {"lung": voxels.measure()}
-    sides = {side: voxels.pick(image.mask(side)) for side in SIDES}
-    for side, chosen in sides.items():
+    spans = thirds(image, whole) if ruler.is_scan or (ruler.is_xray and image.ndim == 2) else {}
+
+    def of_whole() -> dict[str, Row]:
+        return {"lung": voxels.measure()} | {name: voxels.measure(s) for name, s in spans.items()}
+
+    def of_mask(name: str) -> dict[str, Row]:
+        return {name: _Voxels(Region(image, name), ruler, names).measure()}
+
+    def of_side(side: str) -> dict[str, Row]:
+        chosen, prefix = voxels.pick(image.mask(side)), side.removesuffix("lung")
         is_inside = np.count_nonzero(chosen) == np.count_nonzero(image.mask(side))
-        part = voxels if is_inside else _Voxels(Region(image, side), ruler, names)
-        rows[side] = part.measure(chosen=chosen if is_inside else None)
-    if ruler.is_scan or (ruler.is_xray and image.ndim == 2):
-        spans = thirds(image, whole)
-        rows |= {third: voxels.measure(span) for third, span in spans.items()}
-        for side, chosen in sides.items():
-            prefix = side.removesuffix("lung")
-            rows |= {prefix + third: voxels.measure(span, chosen) for third, span in spans.items()}
-    if not ruler.is_xray and has_distances(image):
+        rows = {side: voxels.measure(chosen=chosen)} if is_inside else of_mask(side)
+        return rows | {prefix + third: voxels.measure(s, chosen) for third, s in spans.items()}
+
+    def of_depths() -> dict[str, Row]:
+        if ruler.is_xray or not has_distances(image):
+            return {}
         outer = voxels.pick(rim_of(whole, PEEL_MM, image))
-        rows["lung_core"] = voxels.measure(chosen=~outer)
-        rows["lung_peel"] = voxels.measure(chosen=outer)
-    for name in image.masks:
-        if name not in ("lung", *SIDES):
-            rows[name] = _Voxels(Region(image, name), ruler, names).measure()
-    return rows
+        return {"lung_core": voxels.measure(chosen=~outer), "lung_peel": voxels.measure(chosen=outer)}
+
+    others = [name for name in image.masks if name not in ("lung", *SIDES)]
+    jobs = [of_depths, of_whole, *(partial(of_side, side) for side in SIDES)]
+    depths, *parts = side_by_side([*jobs, *(partial(of_mask, name) for name in others)])
+    rows = {name: row for part in (*parts[:3], depths, *parts[3:]) for name, row in part.items()}
+    return {name: rows[name] for name in ("lung", *SIDES, *rows)}
 
 
 def lobes_among(regions: Sequence[str]) -> list[str]:
