@@ -64,9 +64,9 @@ def publish(page, name, text):
     print(f"\n{text}", flush=True)
     path = ROOT / page
     pattern = re.compile(f"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
-    path.write_text(
-        pattern.sub(
-            lambda found: f"{found[1]}{text}\n{found[2]}", path.read_text(encoding="utf-8")
-        ),
-        encoding="utf-8",
+    content, count = pattern.subn(
+        lambda found: f"{found[1]}{text}\n{found[2]}", path.read_text(encoding="utf-8")
     )
+    if count != 1:
+        raise SystemExit(f"{page} needs one pair of markers <!-- {name} --> and <!-- /{name} -->.")
+    path.write_text(content, encoding="utf-8")

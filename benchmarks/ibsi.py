@@ -191,4 +191,4 @@ if __name__ == "__main__":
         }
         for title, missed in results.items()
     ]
-    publish("docs/features.md", "ibsi", markdown(rows))
+    publish("docs/accuracy.md", "ibsi", markdown(rows))

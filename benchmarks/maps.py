@@ -111,5 +111,5 @@ def lungs():
 
 
 if __name__ == "__main__":
-    publish("docs/maps.md", "lungs", markdown(list(lungs())))
-    publish("docs/maps.md", "nodule", markdown(list(nodule())))
+    publish("docs/performance.md", "lung maps", markdown(list(lungs())))
+    publish("docs/performance.md", "nodule maps", markdown(list(nodule())))

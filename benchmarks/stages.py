@@ -363,4 +363,4 @@ if __name__ == "__main__":
     if words in ([], ["images"]):
         images = [time_image_stage(stage) for stage in image_stages()]
         publish("docs/performance.md", "image stages", markdown(images))
-        publish("docs/features.md", "costs", markdown(time_extractors()))
+        publish("docs/performance.md", "costs", markdown(time_extractors()))

@@ -189,7 +189,7 @@ def speed():
             "lifelines",
         )
     )
-    publish("docs/survival.md", "speed", markdown(rows))
+    publish("docs/performance.md", "survival", markdown(rows))
 
 
 def patients(n_patients, effect, follow_up, rng):

@@ -139,7 +139,7 @@ def speed():
         }
         for name, (fit, segment) in runs.items()
     ]
-    publish("docs/teaching.md", "speed", markdown(rows))
+    publish("docs/performance.md", "teaching", markdown(rows))
 
 
 def effusions(folder, network):
