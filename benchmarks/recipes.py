@@ -103,7 +103,8 @@ def xray_tests():
         "noise of 3 grey levels": lambda pixels: pixels + rng.normal(0, 3, pixels.shape),
     }
     for name, change in changes.items():
-        copies = [change(image.pixels.astype(np.float32)) for image in test.images]
+        changed = (change(image.pixels.astype(np.float32)) for image in test.images)
+        copies = [fl.LungImage(pixels, units="grey") for pixels in changed]
         yield f"The same, with {name}", auc_and_accuracy(model, copies, test.target)
 
 

@@ -179,7 +179,10 @@ def measure_regions(lung: Region, ruler: Ruler, thresholds: Sequence[int]) -> di
         if ruler.is_xray or not has_distances(image):
             return {}
         outer = voxels.pick(rim_of(whole, PEEL_MM, image))
-        return {"lung_core": voxels.measure(chosen=~outer), "lung_peel": voxels.measure(chosen=outer)}
+        return {
+            "lung_core": voxels.measure(chosen=~outer),
+            "lung_peel": voxels.measure(chosen=outer),
+        }
 
     others = [name for name in image.masks if name not in ("lung", *SIDES)]
     jobs = [of_depths, of_whole, *(partial(of_side, side) for side in SIDES)]

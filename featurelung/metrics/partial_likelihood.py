@@ -80,6 +80,11 @@ class Likelihood:
         means = self.risk_sets.sums(self.hazards, X) / self.totals[:, None]
         return weighted.T @ weighted - means.T @ means
 
+    def curvature(self, change: np.ndarray) -> np.ndarray:
+        """Return by how much the residuals fall, to first order, if the risks change so."""
+        means = self.risk_sets.sums(self.hazards, change[:, None])[:, 0] / self.totals
+        return self.expected * change - self.hazards * self.risk_sets.exposures(means / self.totals)
+
     def not_below(self, other: float, penalty: float = 0.0) -> bool:
         """Tell whether the log likelihood less a penalty reaches another, but for rounding."""
         return self.log - penalty >= other - _ROUNDING * abs(other)

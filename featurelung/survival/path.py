@@ -14,13 +14,14 @@ from scipy.linalg.lapack import dposv
 from sklearn.exceptions import ConvergenceWarning
 
 from featurelung._jit import summing_kernel
-from featurelung.metrics.partial_likelihood import RiskSets, shortened
+from featurelung.metrics.partial_likelihood import Likelihood, RiskSets, shortened
 
 _MOST_STEPS = 100
 # So many sweeps of coordinate descent cost about as much as solving the equations.
 _SWEEPS = 20
 # A Newton step is solved until this share of the gradient is left.
 _FORCING = 0.03
+_ROUNDING = 1e-13
 
 
 def penalties(X: np.ndarray, risk_sets: RiskSets, l1_ratio: float) -> np.ndarray:
@@ -44,8 +45,8 @@ def cox_path(
     axes = None
     if l1_ratio == 0:
         # Ridge does not mind a rotation. This one leaves no more columns than rows, and those
-        # uncorrelated, which suits coordinate descent.
-        axes = np.linalg.svd(X, full_matrices=False)[2].T
+        # uncorrelated, so that the information is nearly diagonal.
+        axes = _principal_axes(X)
         X = X @ axes
     X = np.asfortranarray(X)
     coefficients = before = np.zeros(X.shape[1])
@@ -58,6 +59,15 @@ def cox_path(
         yield coefficients if axes is None else axes @ coefficients
 
 
+def _principal_axes(X: np.ndarray) -> np.ndarray:
+    """Return them as columns, by the smaller of X's two products with itself."""
+    if len(X) >= X.shape[1]:
+        return np.linalg.eigh(X.T @ X)[1]
+    squares, scores = np.linalg.eigh(X @ X.T)
+    is_kept = squares > _ROUNDING * squares[-1]
+    return X.T @ (scores[:, is_kept] / np.sqrt(squares[is_kept]))
+
+
 def _minimum(
     X: np.ndarray, risk_sets: RiskSets, start: np.ndarray, l1: float, l2: float, tolerance: float
 ) -> np.ndarray:
@@ -65,19 +75,22 @@ def _minimum(
         return l1 * np.abs(values).sum() + l2 / 2 * values @ values
 
     coefficients, is_used = start.copy(), start != 0
-    likelihood = risk_sets.likelihood(X[:, is_used] @ start[is_used])
+    likelihood = risk_sets.likelihood(X[:, is_used] @ start[is_used] if l1 else X @ start)
     for _ in range(_MOST_STEPS):
         gradient = likelihood.residuals @ X - l2 * coefficients
         is_used = coefficients != 0
         unmet = np.abs(gradient - l1 * np.sign(coefficients)) - l1 * ~is_used
-        if unmet.max() <= tolerance:
+        if unmet.max(initial=0) <= tolerance:
             return coefficients
-        free = np.flatnonzero(is_used | (unmet > 0))
-        columns, old = np.ascontiguousarray(X[:, free]), coefficients[free]
-        information = likelihood.information(columns)
-        information.flat[:: len(free) + 1] += l2
         enough = max(_FORCING * unmet.max(), tolerance / 2)
-        new = _quadratic_lasso(information, gradient[free], old, l1, enough)
+        free = np.flatnonzero(is_used | (unmet > 0)) if l1 else slice(None)
+        columns, old = X[:, free], coefficients[free].copy()
+        if l1:
+            information = likelihood.information(np.ascontiguousarray(columns))
+            information.flat[:: len(old) + 1] += l2
+            new = _quadratic_lasso(information, gradient[free], old, l1, enough)
+        else:
+            new = old + _ridge_step(columns, likelihood, gradient, l2, enough)
         for step in shortened(new - old):
             trial = risk_sets.likelihood(columns @ (old + step))
             if trial.not_below(likelihood.log - penalty(old), penalty(old + step)):
@@ -89,6 +102,26 @@ def _minimum(
         stacklevel=2,
     )
     return coefficients
+
+
+def _ridge_step(
+    X: np.ndarray, likelihood: Likelihood, gradient: np.ndarray, l2: float, tolerance: float
+) -> np.ndarray:
+    """Return Newton's step by conjugate gradients, which never form the information."""
+    diagonal = np.einsum("i,ij,ij->j", likelihood.expected, X, X) + l2
+    step, remaining = np.zeros(len(gradient)), gradient.copy()
+    direction = remaining / diagonal
+    size = remaining @ direction
+    for _ in range(_MOST_STEPS):
+        bent = likelihood.curvature(X @ direction) @ X + l2 * direction
+        length = size / (direction @ bent)
+        step += length * direction
+        remaining -= length * bent
+        if np.abs(remaining).max() <= tolerance:
+            break
+        before, size = size, remaining @ (remaining / diagonal)
+        direction = remaining / diagonal + size / before * direction
+    return step
 
 
 def _quadratic_lasso(
@@ -112,8 +145,7 @@ def _quadratic_lasso(
         )
         if not has_failed:
             # The equations hold only until a coefficient changes its sign.
-            overshoot = np.max(-step / values) if l1 else 1
-            coefficients[used] += step / max(overshoot, 1)
+            coefficients[used] += step / max(np.max(-step / values), 1)
     return coefficients
 
 
