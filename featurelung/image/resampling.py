@@ -217,7 +217,7 @@ def _interpolate(
                 result[z, y, x] = np.float32(value >= 0.5) if is_mask else value
 
 
-@kernel
+@inlined
 def _blend_lines(lines: np.ndarray, taps: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     for tap in range(0, len(taps), 2):
         first, second = lines[taps[tap]], lines[taps[tap + 1]]
@@ -226,7 +226,7 @@ def _blend_lines(lines: np.ndarray, taps: np.ndarray, weights: np.ndarray, out: 
             out[x] = (out[x] if tap else 0.0) + a * first[x] + b * second[x]
 
 
-@kernel
+@inlined
 def _blend_along(line: np.ndarray, taps: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     for tap in range(0, taps.shape[1], 2):
         for x in range(len(out)):

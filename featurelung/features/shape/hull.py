@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from featurelung._jit import kernel
+from featurelung._jit import inlined, kernel
 from featurelung.features.stack import span
 
 _NONE = -(2**40)
@@ -77,7 +77,7 @@ def _candidates(
     return points, point_starts
 
 
-@kernel
+@inlined
 def _list_corners(reach: np.ndarray, first: int, step: int, length: int, stack: np.ndarray) -> int:
     """List in `stack` the corners of a line's upper convex outline, and return their number."""
     n = 0
@@ -143,7 +143,7 @@ def _wrap(
     return n_faces
 
 
-@kernel
+@inlined
 def _set_face(
     points: np.ndarray, a: int, b: int, c: int, faces: np.ndarray, planes: np.ndarray, face: int
 ) -> None:
