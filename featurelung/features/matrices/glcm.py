@@ -187,7 +187,7 @@ def _count_pairs(
     n_cells = min(len(places) * n_directions, n_parts * n_matrices * (highest + 1) ** 2)
     rows, columns, counts, cell_starts = empty_cells(n_cells, n_parts * n_matrices)
     # By level, the other's level and direction. Pairs with the outside are never listed.
-    dense = np.zeros((highest + 1) ** 2 * n_directions, np.int64)
+    dense = np.zeros((highest + 1) ** 2 * n_directions, np.int32)
     cell, depth, n_merged = np.uint64(0), np.uint64(n_directions), n_directions // n_matrices
     for part in range(n_parts):
         for voxel in span(starts, part):

@@ -69,7 +69,7 @@ class GLRLMFeatures(DirectionalExtractor):
             rows_back,
             levels.present,
             levels.present_starts,
-            np.zeros((len(lengths) + 1, levels.highest + 1, n_directions), np.int64),
+            np.zeros((len(lengths) + 1, levels.highest + 1, n_directions), np.int32),
             np.zeros(
                 (2 ** int(rows_back[-1]).bit_length(), n_directions, width + LANES), np.uint16
             ),
