@@ -13,11 +13,18 @@ ONE_CORE = dict.fromkeys(
 LAZY = {"PICTOLOGICS_DISABLE_WARMUP": "1"}
 
 if __name__ == "__main__":
-    scripts = {"scale.py": {}, "regions.py": ONE_CORE | LAZY, "stages.py": ONE_CORE | LAZY}
-    scripts["maps.py"] = ONE_CORE
-    for script, environment in scripts.items():
+    scripts = {
+        "scale.py": {},
+        "regions.py": ONE_CORE | LAZY,
+        "stages.py": ONE_CORE | LAZY,
+        "maps.py": ONE_CORE,
+        "teaching.py speed": ONE_CORE,
+        "interfaces.py": ONE_CORE,
+    }
+    for command, environment in scripts.items():
+        script, *arguments = command.split()
         subprocess.run(
-            [sys.executable, Path(__file__).with_name(script)],
+            [sys.executable, Path(__file__).with_name(script), *arguments],
             env=os.environ | environment,
             check=True,
         )
