@@ -20,6 +20,7 @@ from featurelung.evaluation.study import TEST_SPLIT
 from featurelung.evaluation.verdict import metric_title
 from featurelung.features.base import Extractor
 from featurelung.features.union import ExtractorUnion
+from featurelung.image.region import HU_RANGE
 from featurelung.image.steps import ImageStep
 from featurelung.inference.resolver import Structure, resolve
 from featurelung.io.errors import joined
@@ -253,9 +254,9 @@ def _on_binning(extractor: Any, kept: Any, is_scan: bool) -> Iterator[Sentence]:
     elif span == "region" or (span is None and getattr(extractor, "units_", None) != "hu"):
         start = "over each region's own range"
     elif span is None:
-        start = (
-            "over the resegmented range" if kept else "from -1000" + " to 400" * (not width) + " HU"
-        )
+        low, high = HU_RANGE
+        start = f"from {low:g} HU" if width else f"from {low:g} to {high:g} HU"
+        start = "over the resegmented range" if kept else start
     else:
         start = f"from {span[0]:g} to {span[1]:g}"
     yield "discretisation", f"Intensities were discretised into {bins} {start}."
