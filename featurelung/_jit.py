@@ -29,9 +29,8 @@ def inlined(function: _Function) -> _Function:
 
 def _compiled(function: _Function, **options: Any) -> _Function:
     # No kernel is passed around as a C function, and the wrapper for that takes time to compile.
-    compiled: Any = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
-        function
-    )
+    options["no_cfunc_wrapper"] = True
+    compiled: Any = njit(nogil=True, error_model="numpy", **options)(function)
     # With nowhere to write, as in a read-only install, each process compiles for itself.
     with suppress(RuntimeError):
         compiled.enable_caching()

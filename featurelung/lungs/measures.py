@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -185,8 +185,10 @@ def measure_regions(lung: Region, ruler: Ruler, thresholds: Sequence[int]) -> di
         }
 
     others = [name for name in image.masks if name not in ("lung", *SIDES)]
-    jobs = [of_depths, of_whole, *(partial(of_side, side) for side in SIDES)]
-    depths, *parts = side_by_side([*jobs, *(partial(of_mask, name) for name in others)])
+    jobs: list[Callable[[], dict[str, Row]]] = [of_depths, of_whole]
+    jobs += [partial(of_side, side) for side in SIDES] + [partial(of_mask, name) for name in others]
+    # The depths take longest, so they start first.
+    depths, *parts = side_by_side(jobs)
     rows = {name: row for part in (*parts[:3], depths, *parts[3:]) for name, row in part.items()}
     return {name: rows[name] for name in ("lung", *SIDES, *rows)}
 

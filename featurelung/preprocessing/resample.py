@@ -161,6 +161,7 @@ class Resampler(ImageStep):
         if image.spacing is None or (old.offsets is None and not is_in_plane):
             image.required_spacing()
         (depth, height, width), (_, down, across) = old.shape, old.spacing
+        sides: list[float]
         if is_in_plane:
             scales = [1, spacing[0] / down, spacing[1] / across]
             sides, steps = [depth, height, width], old.steps
