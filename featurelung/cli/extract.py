@@ -18,7 +18,12 @@ def extract(
     features: o.Features = o.FeatureSet.ibsi,
     sample: o.SampleOption = None,
     per_patient: Annotated[
-        bool, o.option(o.MEASURING, "Average each patient's usable images.", "--per-patient")
+        bool,
+        o.option(
+            o.MEASURING,
+            "Average each region over the images of a patient that hold it.",
+            "--per-patient",
+        ),
     ] = False,
     patient: o.Patient = None,
     patient_pattern: o.Pattern = None,

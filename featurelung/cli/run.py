@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from featurelung.io.errors import ImageError
 
 INTERRUPTED = 130
+_MOST_ALIKE = 10
 
 
 def say(message: str) -> None:
@@ -33,6 +35,7 @@ class Run:
     jobs: int
     inputs: set[Path]
     failed: set[str] = field(default_factory=set)
+    causes: Counter[str] = field(default_factory=Counter)
 
     def read(self, inputs: Any, sample: str, **options: Any) -> Worklist:
         """Return the rows of some inputs, whose files no result may replace."""
@@ -51,7 +54,11 @@ class Run:
 
         if file_of(error) not in self.failed:
             self.failed.add(file_of(error))
-            say(f"Error: {error}")
+            self.causes[error.cause] += 1
+            if self.causes[error.cause] <= _MOST_ALIKE:
+                say(f"Error: {error}")
+            elif self.causes[error.cause] == _MOST_ALIKE + 1:
+                say("Further files with this error are not listed here.")
 
     def load(self, path: Path) -> Any:
         """Load a saved estimator, set to this command's jobs."""

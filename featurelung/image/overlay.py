@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from featurelung.image.arrays import boundary, resize, resize_mask, to_unit_range
+from featurelung.image.arrays import boundary, disc, resize, resize_mask, to_unit_range
 from featurelung.image.hounsfield import LUNG_WINDOW
 from featurelung.image.loaded import LoadedImage, Masks
 
@@ -89,8 +89,9 @@ def outlined(
     grey = cv2.convertScaleAbs(resize(to_unit_range(pixels, low, high), shape), alpha=255)
     rgb = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
     for region, colour in colours_of(masks).items():
-        outline = boundary(resize_mask(np.ascontiguousarray(masks[region]), shape)).view(np.uint8)
-        rgb[cv2.dilate(outline, np.ones((2, 2), np.uint8)) > 0] = colour
+        inside = resize_mask(np.ascontiguousarray(masks[region]), shape)
+        # Drawn inwards, so that neighbours both show along their border.
+        rgb[inside & (cv2.dilate(boundary(inside).view(np.uint8), disc(1)) > 0)] = colour
     return rgb
 
 

@@ -82,9 +82,14 @@ class Explanation:
 
     def __repr__(self) -> str:
         head = f"{self.image.name}: {self.label}, with a score of {self.score:.3g}"
+        if isinstance(self.label, float):  # A number or a risk is its own score.
+            head = f"{self.image.name}: a prediction of {self.score:.3g}"
         if self.features.empty:
             return head
-        largest = self.features.head(10).to_string(float_format="{:.3g}".format)
+        shown = self.features.head(10)
+        is_rounding = shown["reference"].abs() < _NO_CHANGE * shown["value"].abs()
+        shown = shown.assign(reference=shown["reference"].mask(is_rounding, 0))
+        largest = shown.to_string(float_format="{:.3g}".format)
         return f"{head} where the reference has {self.reference_score:.2f}\n{largest}"
 
 

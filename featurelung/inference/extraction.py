@@ -18,7 +18,7 @@ from featurelung.features.wrappers.nuisance import NuisanceProjection
 from featurelung.image.steps import ImageEstimator
 from featurelung.inference.inputs import read_inputs
 from featurelung.inference.resolver import Structure, apply_steps, resolve
-from featurelung.inference.screening import screen
+from featurelung.inference.screening import screen, survey_regions
 from featurelung.inference.worklist import OK, Worklist, join_cells, shared_cells
 from featurelung.segmentation.annotated import AnnotatedMask
 
@@ -51,7 +51,9 @@ def extract(
         What gives one row. By default what a fitted pipeline takes; else a scan where it measures
         drawn regions, volumes or 3D shape, and a slice otherwise.
     per_patient : bool, default False
-        Whether to average each region's features over the images of a patient that hold it.
+        Whether to average each region's features over the images of a patient that hold it. So a
+        lesion's mean area says nothing of the clear slices: `n_images_with_lesion` of the
+        `n_images` have one. A cell that differs among a patient's rows is blank.
     any_image : bool, default False
         Whether to measure images of another modality too.
     n_jobs : int, optional
@@ -106,8 +108,8 @@ def extract(
             return pd.DataFrame(getattr(values, "values", values), rows, names)
 
         features = work.run_on_usable(measure)
-    if per_patient:
-        return _by_patient(work, features)
+        if per_patient:
+            return _by_patient(work, features, _regions_held(work, resolve(measuring)))
     cells = work.cells
     if "image" not in cells:
         cells = pd.DataFrame({"image": [image.name for image in work.images]}).join(cells)
@@ -144,12 +146,21 @@ def _as_it_is(step: Any) -> Any:
     return FrozenEstimator(step) if is_taught else clone(step)
 
 
-def _by_patient(work: Worklist, features: pd.DataFrame) -> pd.DataFrame:
+def _regions_held(work: Worklist, structure: Structure) -> pd.DataFrame:
+    """Tell which of the measured regions each usable row holds."""
+    rows, measured = work.rows(OK), {region for _, region in structure.measured}
+    sizes = survey_regions(structure, work.images_at(rows), work.n_jobs).sizes.set_axis(rows)
+    return sizes[[region for region in sizes if region in measured]] > 0
+
+
+def _by_patient(work: Worklist, features: pd.DataFrame, is_held: pd.DataFrame) -> pd.DataFrame:
     patients = work.cells["patient"]
     means = features.reindex(patients.index).groupby(patients, sort=False).mean()
     statuses = work.statuses["status"].groupby(patients, sort=False)
     counts = statuses.agg(lambda status: int((status == OK).sum()))
-    summary = pd.DataFrame({"n_images": counts, "status": statuses.first().mask(counts > 0, OK)})
+    held = is_held.reindex(patients.index, fill_value=False).groupby(patients, sort=False).sum()
+    summary = pd.concat([counts.rename("n_images"), held.add_prefix("n_images_with_")], axis=1)
+    summary["status"] = statuses.first().mask(counts > 0, OK)
     cells = shared_cells(work.cells.drop(columns=["image", "slice"], errors="ignore"), patients)
     ordered = cells[["patient", *cells.columns.drop("patient")]]
     return join_cells(ordered, summary, means).reset_index(drop=True)

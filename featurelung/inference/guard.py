@@ -15,11 +15,14 @@ from scipy import stats
 from featurelung.execution.call import sharing_results
 from featurelung.image.record import as_images, patients_of
 from featurelung.inference.resolver import Structure, resolve
+from featurelung.inference.screening import survey_regions
 from featurelung.inference.training_record import training_record
+from featurelung.inference.worklist import EMPTY_REGION, NO_LUNG
 
 FALSE_ALARM_RATE = 0.01
 
 _FEWEST_PATIENTS, _N_NAMED, _N_LEVELS = 3, 3, 16
+_UNMEASURED = {NO_LUNG: "without lung", EMPTY_REGION: "without the region to measure"}
 
 # Plain arrays, so that a saved model names no class of ours for it.
 Profile = dict[str, Any]
@@ -37,7 +40,7 @@ def unfamiliar(
 
     An image's distance is the root mean square of its features, in standard deviations of the
     training data. It is unfamiliar if training patients, each held out in turn, seldom lie as far.
-    A familiar image can still be misjudged.
+    So is one without lung, or with an empty region. A familiar image can still be misjudged.
 
     Parameters
     ----------
@@ -60,7 +63,7 @@ def unfamiliar(
 
     See Also
     --------
-    predict : Gives an unfamiliar image no label.
+    predict : Gives an unfamiliar image no label, and also refuses one of the wrong kind.
 
     Notes
     -----
@@ -94,7 +97,14 @@ def unfamiliar(
                 "unfamiliar needs a pipeline with features, and in training= the images of three or"
                 " more patients that it was fitted on."
             )
-        return compare_with(profile, structure, _listed(X), false_alarm_rate)
+        X = _listed(X)
+        table = compare_with(profile, structure, X, false_alarm_rate)
+        if structure.takes_images and not isinstance(X, pd.DataFrame):
+            # The zeros of an empty mask are no measurements, and may lie near the training data.
+            reasons = pd.Series(survey_regions(structure, X, None).statuses).map(_UNMEASURED)
+            table.loc[reasons.notna(), ["distance", "is_unfamiliar"]] = np.nan, True
+            table["reason"] = table["reason"].mask(reasons.notna(), reasons)
+        return table
 
 
 def profile_of(structure: Structure, X: Any, patients: np.ndarray) -> Profile | None:

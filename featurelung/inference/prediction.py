@@ -11,8 +11,7 @@ import pandas as pd
 from featurelung._docstrings import documented_like
 from featurelung._warnings import DataWarning, SafeguardWarning
 from featurelung.execution.call import sharing_results
-from featurelung.features.covariates import metadata_column
-from featurelung.features.wrappers.combat import ComBat
+from featurelung.features.wrappers.combat import ComBat, doubts_about_batches
 from featurelung.image.record import LungImage
 from featurelung.inference.extraction import extract
 from featurelung.inference.guard import FALSE_ALARM_RATE
@@ -31,7 +30,6 @@ from featurelung.inference.worklist import (
 from featurelung.io.errors import ImageError
 from featurelung.segmentation.annotated import AnnotatedMask
 
-_FEWEST_TO_ADAPT = 20
 _SEVERAL_REGIONS = "several regions"
 _EXPLANATIONS = {
     SCORE_ONLY: "the model learnt from slices, and saw no scan without the disease",
@@ -163,20 +161,11 @@ def prediction_tables(
 
 
 def _warn_of_small_batches(adapted: list[str], images: list[LungImage], columns: set[str]) -> None:
+    patients = [image.patient or image.scan for image in images]
     for column in columns:
-        cells = pd.Series(metadata_column(images, column, is_required=False))
-        counts = (
-            pd.Series([image.patient or image.scan for image in images]).groupby(cells).nunique()
-        )
-        for batch, count in counts[
-            counts.index.isin(adapted) & (counts < _FEWEST_TO_ADAPT)
-        ].items():
-            warnings.warn(
-                f"ComBat learnt {batch} from only {count} patients, and takes away their own"
-                " differences with the site's. Give a few dozen.",
-                DataWarning,
-                stacklevel=2,
-            )
+        for batch, doubt in doubts_about_batches(images, column, patients).items():
+            if batch in adapted:
+                warnings.warn(doubt, DataWarning, stacklevel=2)
 
 
 def _scans(

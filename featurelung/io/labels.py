@@ -52,8 +52,8 @@ def choose(segments: Collection[Segment], label: Label) -> list[Segment]:
         if len(regions) > 1:
             raise UnsupportedError(
                 f"has the segments {describe(regions)}. Choose one, or {ALL!r}, with"
-                " MaskFile(path, label) or in the manifest's <region>_label column, or for folders"
-                " with segment= or --segment; each_label= gives a row for each"
+                " the manifest's <region>_label column, or else --segment, segment= or"
+                " MaskFile(path, label); each_label= gives a row for each"
             )
         return regions
     named = [segment for segment in segments if isinstance(label, str)]

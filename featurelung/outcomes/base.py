@@ -58,6 +58,8 @@ class Outcome(ABC):
     main_metrics: ClassVar[tuple[str, ...]]
     # What `merit` measures, for the axis of the importances.
     merit_words: ClassVar[str]
+    # What `n_events` counts.
+    events_words: ClassVar[str]
 
     # Choosing the kind, and reading a study
 

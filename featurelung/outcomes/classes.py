@@ -47,6 +47,7 @@ class Classes(Outcome):
         *("brier", "weighted_kappa"),
     )
     merit_words: ClassVar = "Fall in the true class's score"
+    events_words: ClassVar = "training patients of the rarest class"
 
     @classmethod
     def suits_study(cls, model: Any, stated: Stated) -> bool:

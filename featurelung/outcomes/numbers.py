@@ -36,6 +36,7 @@ class Numbers(Outcome):
     ranking_metric: ClassVar = "rank_correlation"
     main_metrics: ClassVar = ("rank_correlation", "mae", "r2", "weighted_kappa")
     merit_words: ClassVar = "Rise in the error"
+    events_words: ClassVar = "training patients"
 
     @classmethod
     def suits_study(cls, model: Any, stated: Stated) -> bool:

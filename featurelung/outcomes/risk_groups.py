@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -57,6 +57,10 @@ class RiskGroups:
         if test.degrees_of_freedom:
             scores["p"] = chdtrc(1, test.statistic / self.inflation)
         return scores
+
+    def pooled_ratio(self) -> float:
+        """Return the hazard ratio without the strata, which is what the groups' curves show."""
+        return float(replace(self, strata=np.zeros_like(self.strata)).scores()["hazard_ratio"])
 
     def contrast(self) -> str:
         """Put the scores into words."""

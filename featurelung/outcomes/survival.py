@@ -54,6 +54,7 @@ class Survival(Outcome):
     ranking_metric: ClassVar = "c_index"
     main_metrics: ClassVar = ("c_index", "uno_c_index", "auc", "brier")
     merit_words: ClassVar = "Fall in the C-index"
+    events_words: ClassVar = "events among the training patients"
 
     @classmethod
     def suits_study(cls, model: Any, stated: Stated) -> bool:
@@ -162,7 +163,7 @@ class Survival(Outcome):
             f"The AUC, Brier score, calibration and Uno's C were taken at {self._horizon_words},"
             " with inverse weights for censoring.",
             "Risk groups were cut at the training patients' median risk, and compared by the"
-            " log-rank test and a hazard ratio.",
+            " log-rank test and a hazard ratio, within each test set. Their curves pool the sets.",
         ]
 
     def verdict_on(self, tables: Mapping[str, pd.DataFrame]) -> list[str]:

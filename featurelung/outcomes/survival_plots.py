@@ -28,7 +28,10 @@ def draw_survival(
     ax.locator_params("x", nbins=6)
     ax.set(xlim=(0, 1.02 * last), ylim=(0, 1.02), ylabel="Share without the event")
     ax.set_xlabel(as_text(time_name[:1].upper() + time_name[1:]))
-    ax.set_title(f"High risk has {groups.contrast()}".replace(" (", "\n("), fontsize="medium")
+    title = f"High risk has {groups.contrast()}".replace(" (", "\n(")
+    if len(set(groups.strata)) > 1 and 0 < (pooled := groups.pooled_ratio()) < np.inf:
+        title += f" within splits,\nand {pooled:.2f} with them pooled, as drawn"
+    ax.set_title(title, fontsize="medium")
     ticks = [tick for tick in ax.get_xticks() if 0 <= tick <= last]
     _write_below(ax, 0, 0, "At risk", offset=-16, ha="right")
     for line, (name, colour) in enumerate(_COLOURS.items(), 1):

@@ -105,6 +105,9 @@ def test_extract(trained, tmp_path):
     expected = images.query("status == 'ok'").groupby("patient")[images.columns[-1]].mean()
     pd.testing.assert_series_equal(patients[images.columns[-1]].sort_index(), expected)
     assert patients.loc["phantom001", ["label", "n_images"]].tolist() == ["lesion", 2]
+    with_lesion = (images["lesion_shape_area"] > 0).groupby(images["patient"]).sum()
+    assert patients["n_images_with_lesion"].to_dict() == with_lesion.to_dict()
+    assert 0 < with_lesion.sum() < patients["n_images_with_lung"].sum()
 
 
 def test_evaluate_on_png_exports(trained, study):

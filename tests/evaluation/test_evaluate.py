@@ -252,6 +252,7 @@ def test_plots_draw_on_given_axes(result, cohort):
         plot(result, ax=ax) is ax and ax.has_data() for plot, ax in zip(plots, axes, strict=True)
     )
     assert fl.plot_masks(fl.WatershedLungMask().transform(cohort.images[:1])[0], ax=last).has_data()
+    assert [text.get_text() for text in last.get_legend().get_texts()] == ["lung"]
     assert (
         sum(int(text.get_text()) for text in axes[0].texts)
         == result.splits.query("model == 'elm' and protocol == 'holdout 0.7'")[

@@ -125,7 +125,7 @@ def test_each_site_is_tested_by_a_model_of_the_others(study, scans):
     assert predictions.groupby(sites)["split"].nunique().tolist() == [1, 1, 1]
     assert (study.splits["train_images"] + study.splits["test_images"] == 24).all()
     assert "without their labels" in str(study)
-    assert set(study.findings.query("is_warning")["check"]) == {"few events"}
+    assert set(study.findings.query("is_warning")["check"]) == {"few events", "small batch"}
     assert len(pickle.loads(pickle.dumps(study.models["elm"])).predict(scans.images)) == 24
 
 
@@ -135,6 +135,16 @@ def test_a_site_of_one_patient_does_not_stop_the_study():
     data = fl.Dataset(records(np.random.default_rng(0).normal(size=(13, 4)), site=site), frame)
     model = make_pipeline(fl.ComBat(ROWS), LogisticRegression())
     assert len(fl.evaluate(model, data, cv=3, n_resamples=0).predictions) == 13
+
+
+def test_a_site_too_small_for_combat_is_named():
+    site = ["a", "b"] * 20 + ["rare"] * 2
+    frame = pd.DataFrame({"label": [0, 0, 1, 1] * 10 + [0, 1], "patient": range(42), "site": site})
+    data = fl.Dataset(records(np.random.default_rng(0).normal(size=(42, 4)), site=site), frame)
+    model = make_pipeline(fl.ComBat(fl.IntensityFeatures(None)), LogisticRegression())
+    findings = fl.evaluate(model, data, leave_out="site", audit=False).findings
+    (sentence,) = findings.query("check == 'small batch' and is_warning")["sentence"]
+    assert "rare from only 2 patients" in sentence
 
 
 def test_subgroups_are_scored_apart(study, scans):

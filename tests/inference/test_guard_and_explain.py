@@ -49,6 +49,16 @@ def test_only_far_out_images_are_unfamiliar(model, data):
         fl.unfamiliar(plain, data.images)
 
 
+def test_an_image_without_lung_is_unfamiliar(phantoms):
+    steps = fl.WatershedLungMask(), fl.GLCMFeatures(), StandardScaler(), LogisticRegression()
+    model = make_pipeline(*steps).fit(phantoms.images, phantoms.target)
+    new = [phantoms.images[0], fl.LungImage(np.zeros((160, 160)), units="hu")]
+    table = fl.unfamiliar(model, new, training=phantoms.images)
+    assert table["is_unfamiliar"].tolist() == [False, True]
+    assert table["reason"].tolist() == [None, "without lung"]
+    assert table["distance"].isna().tolist() == [False, True]
+
+
 def test_nearly_empty_bins_do_not_blind_the_guard():
     rows = np.random.default_rng(0).normal(size=(41, 1300))
     rows[:, :2] *= 1e-4

@@ -45,6 +45,16 @@ def test_a_fitted_model_scores_as_the_plain_functions_say():
     assert texts[texts.index("High") + 1] == str(is_high.sum())
 
 
+def test_curves_that_pool_the_sites_say_so():
+    _, y, table = study()
+    table["site"] = np.where(table["a"] > 0, "north", "south")
+    result = fl.evaluate(fl.CoxModel(0.1), table, leave_out="site", **QUICK)
+    groups = result.headline_predictions().sort_values("row")["risk_group"]
+    pooled = fl.hazard_ratios(y, groups.to_numpy(), reference="low")["hazard_ratio"].item()
+    title = fl.plot_survival(result, ax=Figure().subplots()).get_title()
+    assert f"within splits,\nand {pooled:.2f} with them pooled" in title
+
+
 def test_risks_are_ranked_within_splits_and_cut_by_their_training_patients():
     X, y, table = study()
     result = fl.evaluate(fl.CoxModel(0.1), table, cv=3, **QUICK)

@@ -11,6 +11,7 @@ from scipy.stats import fisher_exact
 
 from featurelung.evaluation.audit.context import Context, Finding
 from featurelung.execution.parallel import map_images
+from featurelung.features.wrappers.combat import ComBat, doubts_about_batches
 from featurelung.image.loaded import LoadedImage
 from featurelung.inference.training_record import training_record
 from featurelung.inference.worklist import EMPTY_REGION, NO_LUNG, OK
@@ -36,7 +37,8 @@ def check_left_out(context: Context) -> Iterator[Finding]:
         if count := int(np.count_nonzero(statuses == status)):
             patients = cohort.patients[statuses == status]
             lost = np.setdiff1d(patients, cohort.patients[statuses == OK]).tolist()
-            sentence = f"{count} {cohort.sample}s {words} were left out of training and scoring"
+            uses = "scoring" if context.study.is_outside else "training and scoring"
+            sentence = f"{count} {cohort.sample}s {words} were left out of {uses}"
             sentence += f", and with them all of {listing(lost)}." if lost else "."
             yield Finding(check, sentence, bool(lost), count)
 
@@ -64,14 +66,18 @@ def check_shift(context: Context) -> Iterator[Finding]:
 
 
 def check_adaptation(context: Context) -> Iterator[Finding]:
-    """Say which batches were harmonised from their test images."""
-    batches = context.trial.adapted
+    """Say which batches were harmonised from their test images, and which are too small."""
+    batches, cohort = context.trial.adapted, context.cohort
+    for column in {part.batch for part in context.trial.structure.of_type(ComBat)}:
+        for batch, doubt in doubts_about_batches(cohort.images, column, cohort.patients).items():
+            if batch in batches or not context.study.is_outside:
+                yield Finding("small batch", doubt, is_warning=True)
     if batches:
         yield Finding(
             "adapted",
             f"ComBat was adapted to {listing(sorted(batches))} on the test images, without their"
-            " labels. In use, a new batch needs the same: call adapt on its images, whose"
-            " classes should be in similar shares.",
+            " labels. In use, a new batch needs the same (--adapt, or adapt=True), with its"
+            " classes in similar shares.",
             value=len(batches),
         )
 

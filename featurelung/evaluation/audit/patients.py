@@ -49,7 +49,7 @@ def check_ids(context: Context) -> Iterator[Finding]:
 
 def check_labels(context: Context) -> Iterator[Finding]:
     """Say what one prediction is about, and what was inferred of the outcome."""
-    cohort = context.cohort
+    cohort, is_split = context.cohort, not context.study.is_outside
     if cohort.has_several_regions:
         yield Finding(
             "several regions",
@@ -60,7 +60,7 @@ def check_labels(context: Context) -> Iterator[Finding]:
         yield Finding(
             "labels vary",
             "Labels vary within a patient, so there are no scores by patient and no check with"
-            " shuffled labels. Splits still keep each patient together.",
+            " shuffled labels." + " Splits still keep each patient together." * is_split,
         )
     for sentence in context.study.outcome.notes():
         yield Finding("outcome", sentence)
@@ -129,8 +129,8 @@ def check_events(context: Context) -> Iterator[Finding]:
     if n_events < _EVENTS_PER_FEATURE * n_features:
         yield Finding(
             "few events",
-            f"The model learns {n_features} features from {n_events} events among the training"
-            " patients, which are too few to estimate each one's effect. The test scores hold, but"
+            f"The model learns {n_features} features from {n_events} {study.outcome.events_words},"
+            " too few to estimate each one's effect. The test scores hold, but"
             " which features it uses would change with other patients.",
             is_warning=n_events < n_features,
             value=n_events / n_features,

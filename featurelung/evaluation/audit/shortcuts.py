@@ -31,8 +31,10 @@ def check_image_size(context: Context) -> Iterator[Finding]:
     if not context.cohort.images or study.is_outside:
         return
     sizes = np.array([summary.shape for summary in context.of_each_image(summarise_image)])
-    varies = np.ptp(sizes, axis=0).any()
-    extents = np.array(context.of_each_image(_drawn_extent)) if varies else 0 * sizes
+    if not np.ptp(sizes, axis=0).any():
+        yield Finding("image size", "All images have the same number of rows and columns.")
+        return
+    extents = np.array(context.of_each_image(_drawn_extent))
     if not _are_crops(sizes, extents):
         yield from _in_folds("image size", "Image size alone", _TREE, sizes, study)
         return

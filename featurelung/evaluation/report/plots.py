@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from featurelung._docstrings import documented_like
 from featurelung.image.arrays import bounding_box, grow_box
-from featurelung.image.overlay import overlay
+from featurelung.image.overlay import colours_of, overlay
 from featurelung.image.record import LungImage
 from featurelung.inference.explanation import Explanation
 from featurelung.inference.resolver import resolve
@@ -267,7 +268,9 @@ def plot_importances(
 
 @documented_like(plot_confusion)
 def plot_masks(image: LungImage, *, ax: Axes | None = None) -> Axes:
-    """Draw a segmented image, with the lung outlined in blue and lesions in orange.
+    """Draw a segmented image, with each mask outlined and named in a legend.
+
+    Of a scan, it shows the slice with the most of its smallest region.
 
     Parameters
     ----------
@@ -288,8 +291,11 @@ def plot_masks(image: LungImage, *, ax: Axes | None = None) -> Axes:
     >>> (image,) = fl.WatershedLungMask().transform(fl.make_phantoms(1, 1).images)
     >>> fl.plot_masks(image).figure.savefig("masks.png")
     """
-    ax = _axes(ax)
-    ax.imshow(overlay(image.load()))
+    ax, loaded = _axes(ax), image.load()
+    ax.imshow(overlay(loaded))
+    if colours := colours_of(loaded.masks):
+        lines = [Line2D([], [], color=np.divide(colour, 255)) for colour in colours.values()]
+        ax.legend(lines, list(map(as_text, colours)), loc="lower right", fontsize="small")
     ax.set_title(as_text(image.name))
     ax.set_axis_off()
     return ax

@@ -19,6 +19,7 @@ from featurelung.io.tables import check_spelling
 
 # The authors' stopping rule, which their published values depend on.
 _CONVERGED, _MOST_ROUNDS = 1e-4, 1000
+_FEWEST_PATIENTS = 20
 
 
 @parameters
@@ -119,8 +120,8 @@ class ComBat(ExtractorWrapper):
         images = as_images(X)
         batches = self._batches(images)
         advice = (
-            f"and ComBat knows only {list(self.batches_)}. Call its adapt method on unlabelled"
-            " images from there first, or pass adapt=True to predict (--adapt)"
+            f"and ComBat knows only {list(self.batches_)}. Let it learn from unlabelled images from"
+            " there first: with --adapt, or in Python with adapt=True or its adapt method"
         )
         raise_first(
             [
@@ -204,6 +205,17 @@ class ComBat(ExtractorWrapper):
             noise = rows[own] - expected[own] - shifts * self.deviation_
             harmonised[own] = expected[own] + noise / np.sqrt(variances)
         return harmonised
+
+
+def doubts_about_batches(images: list[LungImage], column: str, patients: Any) -> dict[str, str]:
+    """Return a sentence for each batch whose patients are too few to learn it from."""
+    batches = pd.Series(metadata_column(images, column, is_required=False))
+    return {
+        str(batch): f"ComBat learnt {batch} from only {count} patient{'s' * (count > 1)}, and takes"
+        f" away their own differences with the {column}'s. Give a few dozen."
+        for batch, count in pd.Series(patients).groupby(batches).nunique().items()
+        if count < _FEWEST_PATIENTS
+    }
 
 
 def _shrunk_shifts(shifts: np.ndarray, variances: np.ndarray, n_images: int) -> np.ndarray:
