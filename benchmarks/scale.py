@@ -148,9 +148,9 @@ def two_jobs_on_scans():
         one, two = (partial(radiomics(region, n).fit_transform, images) for n in (1, 2))
         _, (serial, parallel) = race(one, two, 5)
         yield f"`n_jobs=2` against `n_jobs=1`, {name}", f"{serial / parallel:.2f}x"
-    in_processes = partial(measure_in_processes, nodules)
+    in_processes = partial(measure_in_processes, nodules[:200])
     _, (serial, parallel) = race(partial(in_processes, 1), partial(in_processes, 2), 5)
-    yield "The same for all 634 nodules, in loky's processes", f"{serial / parallel:.2f}x"
+    yield "The same in loky's processes, once they have started", f"{serial / parallel:.2f}x"
 
 
 def measure_in_processes(nodules, n_jobs):

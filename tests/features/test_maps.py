@@ -8,6 +8,7 @@ import pytest
 import references
 import SimpleITK
 from helpers import measure
+from matplotlib import colormaps
 from pyradiomics_names import WITHOUT_COLUMN, our_name
 from scipy import ndimage
 from sklearn.base import clone
@@ -294,7 +295,16 @@ def test_the_picture_shows_the_fullest_slice():
     pixels, mask = phantom((4, 9, 9))
     mask[2] = True
     maps = fl.feature_maps(fl.NGTDMFeatures(), record(pixels, mask))
-    scan, coarseness, *others = maps.plot().axes
-    assert (scan.get_title(), coarseness.get_title(), len(others)) == ("slice 2", "coarseness", 4)
-    drawn = coarseness.images[1].get_array()
-    np.testing.assert_allclose(drawn, maps["lung_ngtdm_coarseness"][2], rtol=1e-6)
+    (axes,) = maps.plot(["lung_ngtdm_coarseness", "lung_ngtdm_contrast"]).axes
+    scan, title, high, low, *_ = axes.texts
+    values = maps["lung_ngtdm_coarseness"]
+    ends = np.nanpercentile(values, (2, 98))
+    assert (scan.get_text(), title.get_text()) == ("slice 2", "coarseness")
+    assert [low.get_text(), high.get_text()] == [f"{end:.3g}" for end in ends]
+    # The map is a square that is as high as its bar, and centred under its title.
+    top, bottom, middle = high.get_position()[1], low.get_position()[1], title.get_position()[0]
+    centres = (np.arange(9) + 0.5) / 9 * (bottom - top)
+    rows, columns = (top + centres).astype(int), (middle - (bottom - top) / 2 + centres).astype(int)
+    expected = colormaps["viridis"]((values[2] - ends[0]) / np.ptp(ends), bytes=True)[..., :3]
+    drawn = axes.images[0].get_array()[np.ix_(rows, columns)]
+    np.testing.assert_allclose(drawn, expected, atol=3)

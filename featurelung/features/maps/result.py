@@ -6,12 +6,11 @@ import difflib
 import math
 import os
 import re
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 
 # Around the region, the picture shows this share of its longer side.
 _MARGIN = 0.15
-_PANEL_INCHES = 2.6
 
 
 class FeatureMaps(Mapping[str, np.ndarray]):
@@ -155,38 +153,28 @@ class FeatureMaps(Mapping[str, np.ndarray]):
 
         Colours run from the 2nd to the 98th percentile of a map's values in the whole region.
         """
-        from matplotlib.colors import Normalize
-        from matplotlib.figure import Figure
+        from featurelung.features.maps.picture import Panel, draw_panels
 
         if self._background is None:
             raise ImageError(self._label, "has an empty mask, so there is no map to draw")
         names = self._chosen(names)
-        n_down, n_across = self._background.shape[-2:]
-        background = self._background.reshape(n_down, n_across)
-        aspect = self._grid.spacing[1] / self._grid.spacing[2]
-        height = np.clip(aspect * n_down / n_across, 0.5, 1.5)
-        n_columns = min(len(names) + 1, max(math.ceil(math.sqrt(1.3 * (len(names) + 1))), 4))
-        n_rows = math.ceil((len(names) + 1) / n_columns)
-        size = n_columns * _PANEL_INCHES, n_rows * _PANEL_INCHES * (0.75 * height + 0.15)
-        figure = Figure(figsize=size, layout="constrained")
-        style: dict[str, Any] = {"aspect": aspect, "interpolation": "nearest"}
-        titles = [f"slice {self._view[0].start}" if len(self._shape) == 3 else "image"]
-        stem, endings = _split_common_start(names)
-        for number, title in enumerate(titles + endings):
-            axes = figure.add_subplot(n_rows, n_columns, number + 1)
-            axes.imshow(background, "gray", Normalize(*self._greys), **style)
-            axes.set_title(textwrap.fill(title, 26), fontsize=9, parse_math=False)
-            axes.set_axis_off()
-            if number:
-                name = names[number - 1]
-                low, high = np.percentile(self._column(name), (2, 98))
-                plane = self._in_box(name, self._view, np.float32).reshape(background.shape)
-                drawn = axes.imshow(plane, vmin=low, vmax=high, **style)
-                bar = figure.colorbar(drawn, axes.inset_axes((1.03, 0, 0.05, 1)))
-                bar.ax.tick_params(labelsize=7)
-                bar.ax.yaxis.get_offset_text().set_fontsize(7)
-        figure.suptitle(f"{Path(self._label).name}  {stem}".strip(), parse_math=False)
-        return figure
+        background = self._background.reshape(self._background.shape[-2:])
+        stem, titles = _split_common_start(names)
+        panels = [
+            Panel(
+                title,
+                self._in_box(name, self._view, np.float32).reshape(background.shape),
+                *np.percentile(self._column(name), (2, 98)),
+            )
+            for name, title in zip(names, titles, strict=True)
+        ]
+        place = f"slice {self._view[0].start}" if len(self._shape) == 3 else "image"
+        return draw_panels(
+            f"{Path(self._label).name}  {stem}".strip(),
+            Panel(place, background, *self._greys),
+            panels,
+            self._grid.spacing[1] / self._grid.spacing[2],
+        )
 
     def _chosen(self, names: Sequence[str] | None) -> list[str]:
         chosen = list(self) if names is None else [names] if isinstance(names, str) else list(names)
