@@ -63,7 +63,7 @@ class Evaluation:
     findings : DataFrame
         The audit: `check`, `sentence`, `is_warning`, `value`, and the `model` where it matters.
     selection : DataFrame
-        The `share` of the splits in which each `feature` was selected.
+        The `share` of all `splits`, of every protocol, in which each `feature` was selected.
     importances : DataFrame
         Each `feature`'s permutation `importance` in the first headline split.
     models : dict

@@ -11,6 +11,7 @@ from featurelung.image.margins import picture_box
 AIR = -1000.0
 SOFT_TISSUE = 40.0
 LUNG_WINDOW = (-1350.0, 150.0)
+SOFT_TISSUE_WINDOW = (-160.0, 240.0)
 # Air to every later step, but a value that no scanner stores, so that it can be found again.
 MARGIN = -1020.5
 

@@ -134,5 +134,5 @@ def _described(geometry: _Geometry) -> Header:
         return Header.on_grid(Grid.plain(size[2::-1], spacing.tolist()), has_stated_unit=scale != 1)
     *steps, origin = scale * header.get_best_affine()[:3].T * _TO_LPS
     grid = Grid(size[2::-1], origin, np.array(steps[::-1]))
-    grid.signed_volume()
+    grid.signed_volume()  # It refuses a flat affine, which has no standard view.
     return Header.on_grid(grid, has_stated_unit=scale != 1)

@@ -11,7 +11,7 @@ from PIL import ImageDraw
 
 from featurelung.features.intensity.densitometry import AERATION
 from featurelung.image.arrays import resize_mask, spread_evenly
-from featurelung.image.hounsfield import LUNG_WINDOW
+from featurelung.image.hounsfield import LUNG_WINDOW, SOFT_TISSUE_WINDOW
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.overlay import (
     MARGIN,
@@ -32,7 +32,6 @@ from featurelung.lungs.regions import FINDINGS
 _LUNGS = ("lung", "right_lung", "left_lung")
 # The classes of `AERATION`, from air to tissue.
 _DENSITY_COLOURS = np.array([(40, 70, 220), (120, 200, 235), (255, 190, 60), (215, 40, 40)], "u1")
-_SOFT_TISSUE_WINDOW = (-160, 240)
 _TILE, _COLUMNS, _N_AXIAL = 384, 5, 6
 
 
@@ -103,7 +102,7 @@ def _density_views(scan: LoadedImage) -> list[np.ndarray]:
     plane = scan.slice(index)
     height, width = np.multiply(plane.shape, plane.spacing or 1)
     masks = {name: plane.masks[name] for name in plane.masks if (name in _LUNGS) != bool(mass)}
-    draw = partial(outlined, window=_SOFT_TISSUE_WINDOW) if mass else _by_density
+    draw = partial(outlined, window=SOFT_TISSUE_WINDOW) if mass else _by_density
     axial = draw(plane.pixels, masks, height / width, _TILE)
     title = f"slice {index}, {'soft tissue' if mass else 'density'}"
     return [labelled(coronal, "coronal, density"), labelled(axial, title)]

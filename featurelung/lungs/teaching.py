@@ -20,11 +20,12 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from featurelung._warnings import FeaturelungWarning, SafeguardWarning
 from featurelung.datasets.dataset import Dataset
+from featurelung.image.hounsfield import SOFT_TISSUE_WINDOW
+from featurelung.image.overlay import colours_of, labelled, legend, outlined, window_of
 from featurelung.image.record import LungImage, as_images, patients_of
 from featurelung.io.atomic import written_whole
 from featurelung.io.errors import ImageError
 from featurelung.io.tables import write_table
-from featurelung.lungs.sheet import sheet
 from featurelung.segmentation.network import SHIPPED
 from featurelung.segmentation.pixel import PixelSegmenter
 from featurelung.segmentation.pixel_labels import Labels, read_labels
@@ -32,6 +33,7 @@ from featurelung.segmentation.provenance import is_training_image
 
 FILES = ("segmenter.joblib", "scores.csv", "overlays")
 
+_PICTURE_SIDE = 512
 _COLUMNS = ["patient", "region", "dice", "earlier_dice", "drawn_pixels", "found_pixels", "overlay"]
 
 
@@ -308,13 +310,20 @@ def _comparison(shown: _Slice) -> np.ndarray:
     image, region = shown.after.load(), shown.region
     versions = {"drawn": image.annotations, "learnt": image.masks, "given": shown.before.masks}
     plane = image if image.ndim == 2 else image.slice(shown.level)
-    units = "hu" if plane.units == "hu" else "grey"
-    panels = []
-    for name, masks in versions.items():
-        if region in masks:
-            outline = {f"{name} {region}": _plane(masks[region], shown.level)}
-            panel = LungImage(plane.pixels, masks=outline, units=units, spacing=plane.spacing)
-            panels.append(sheet(panel.load()))
+    planes = {
+        n: _plane(masks[region], shown.level) for n, masks in versions.items() if region in masks
+    }
+    window, marked = window_of(plane), plane.pixels[np.any(list(planes.values()), axis=0)]
+    # In the lung window, fluid, a mass and the chest wall are all white.
+    if window and marked.size and np.median(marked) > SOFT_TISSUE_WINDOW[0]:
+        window = SOFT_TISSUE_WINDOW
+    height, width = np.multiply(plane.shape, plane.spacing or 1)
+    title, panels = f"slice {shown.level}" if image.ndim == 3 else "", []
+    for name, mask in planes.items():
+        outline = {f"{name} {region}": mask}
+        picture = outlined(plane.pixels, outline, height / width, _PICTURE_SIDE, window=window)
+        key = legend(colours_of(outline), {}, picture.shape[1])
+        panels.append(np.vstack([labelled(picture, title), key]))
     return np.hstack(panels)
 
 

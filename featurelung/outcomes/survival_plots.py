@@ -30,7 +30,7 @@ def draw_survival(
     ax.set_xlabel(as_text(time_name[:1].upper() + time_name[1:]))
     title = f"High risk has {groups.contrast()}".replace(" (", "\n(")
     if len(set(groups.strata)) > 1 and 0 < (pooled := groups.pooled_ratio()) < np.inf:
-        title += f" within splits,\nand {pooled:.2f} with them pooled, as drawn"
+        title += f"\nwithin test sets, and {pooled:.2f} pooled, as drawn"
     ax.set_title(title, fontsize="medium")
     ticks = [tick for tick in ax.get_xticks() if 0 <= tick <= last]
     _write_below(ax, 0, 0, "At risk", offset=-16, ha="right")

@@ -308,3 +308,12 @@ def test_the_picture_shows_the_fullest_slice():
     expected = colormaps["viridis"]((values[2] - ends[0]) / np.ptp(ends), bytes=True)[..., :3]
     drawn = axes.images[0].get_array()[np.ix_(rows, columns)]
     np.testing.assert_allclose(drawn, expected, atol=3)
+
+
+def test_a_grey_picture_is_drawn_from_its_darkest_to_its_brightest():
+    pixels = np.tile(np.arange(50, 150, 10, dtype=np.uint8), (10, 1))
+    image = fl.LungImage(pixels, masks={"lung": np.ones((10, 10))})
+    (axes,) = fl.feature_maps(fl.NGTDMFeatures(), image).plot(["lung_ngtdm_contrast"]).axes
+    middle, top = map(int, axes.texts[0].get_position())
+    row = axes.images[0].get_array()[top + 50, middle - 200 : middle + 200, 0]
+    np.testing.assert_allclose(row[20::40], np.linspace(0, 255, 10), atol=2)

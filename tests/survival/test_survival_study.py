@@ -52,7 +52,7 @@ def test_curves_that_pool_the_sites_say_so():
     groups = result.headline_predictions().sort_values("row")["risk_group"]
     pooled = fl.hazard_ratios(y, groups.to_numpy(), reference="low")["hazard_ratio"].item()
     title = fl.plot_survival(result, ax=Figure().subplots()).get_title()
-    assert f"within splits,\nand {pooled:.2f} with them pooled" in title
+    assert f"within test sets, and {pooled:.2f} pooled" in title
 
 
 def test_risks_are_ranked_within_splits_and_cut_by_their_training_patients():

@@ -171,7 +171,8 @@ def check_selection(context: Context) -> Iterator[Finding]:
     ever, always = (shares > 0).sum(), (shares == 1).sum()
     yield Finding(
         "selection",
-        f"Of {len(shares)} features, {ever} were selected in some split and {always} in all.",
+        f"Of {len(shares)} features, {ever} were selected in some split and {always} in all"
+        f" {len(context.trial.selections)}.",
         value=always,
     )
 

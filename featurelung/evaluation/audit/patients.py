@@ -129,9 +129,9 @@ def check_events(context: Context) -> Iterator[Finding]:
     if n_events < _EVENTS_PER_FEATURE * n_features:
         yield Finding(
             "few events",
-            f"The model learns {n_features} features from {n_events} {study.outcome.events_words},"
-            " too few to estimate each one's effect. The test scores hold, but"
-            " which features it uses would change with other patients.",
+            f"In the first split, the model learns {n_features} features from {n_events}"
+            f" {study.outcome.events_words}, too few to estimate each one's effect. The test scores"
+            " hold, but which features it uses would change with other patients.",
             is_warning=n_events < n_features,
             value=n_events / n_features,
         )

@@ -294,7 +294,10 @@ def plot_masks(image: LungImage, *, ax: Axes | None = None) -> Axes:
     ax, loaded = _axes(ax), image.load()
     ax.imshow(overlay(loaded))
     if colours := colours_of(loaded.masks):
-        lines = [Line2D([], [], color=np.divide(colour, 255)) for colour in colours.values()]
+        lines = [
+            Line2D([], [], color="#{:02x}{:02x}{:02x}".format(*colour))
+            for colour in colours.values()
+        ]
         ax.legend(lines, list(map(as_text, colours)), loc="lower right", fontsize="small")
     ax.set_title(as_text(image.name))
     ax.set_axis_off()
@@ -346,7 +349,7 @@ def plot_explanation(explanation: Explanation, *, ax: Axes | None = None) -> Axe
         falls, "RdBu_r", vmin=-limit, vmax=limit, alpha=0.6, extent=extent, interpolation="nearest"
     )
     fall = "Estimated fall" if explanation.is_map_estimated else "Fall"
-    ax.figure.colorbar(drawn, ax=ax, shrink=0.7, label=f"{fall} in the score without the tile")
+    ax.figure.colorbar(drawn, ax=ax, shrink=0.7, label=f"{fall} in score without the tile")
     label = explanation.label
     ax.set_title(
         as_text(

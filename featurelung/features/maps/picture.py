@@ -19,7 +19,9 @@ from matplotlib.figure import Figure
 from featurelung.image.arrays import to_unit_range
 
 # In pixels of the picture.
-_LONGER_SIDE, _TITLE, _BAR, _GAP, _LABEL, _HEADING = 200, 36, 10, 6, 54, 26
+_TITLE, _BAR, _GAP, _LABEL, _HEADING = 36, 10, 6, 54, 26
+# A panel's longer side, among many and in a single row.
+_SMALL, _LARGE = 200, 400
 _DPI = 100
 
 
@@ -34,9 +36,10 @@ class Panel(NamedTuple):
 
 def draw_panels(heading: str, image: Panel, maps: Sequence[Panel], aspect: float) -> Figure:
     """Return a figure of the image and each map over it; a voxel is `aspect` as high as wide."""
+    longer = _SMALL if len(maps) > 3 else _LARGE
     ratio = aspect * image.values.shape[0] / image.values.shape[1]
-    height, width = (max(1, round(_LONGER_SIDE * side / max(ratio, 1))) for side in (ratio, 1))
-    down, across = _TITLE + max(height, _TITLE) + _GAP, _LONGER_SIDE + 2 * _GAP + _BAR + _LABEL
+    height, width = (max(1, round(longer * side / max(ratio, 1))) for side in (ratio, 1))
+    down, across = _TITLE + max(height, _TITLE) + _GAP, longer + 2 * _GAP + _BAR + _LABEL
     n_panels = len(maps) + 1
     n_columns = min(n_panels, max(math.ceil(math.sqrt(1.3 * n_panels)), 4))
     shape = _HEADING + math.ceil(n_panels / n_columns) * down, n_columns * across
@@ -59,7 +62,7 @@ def draw_panels(heading: str, image: Panel, maps: Sequence[Panel], aspect: float
     for number, panel in enumerate([image, *maps]):
         row, column = divmod(number, n_columns)
         top, left = _HEADING + row * down + _TITLE, column * across + _GAP
-        left += (_LONGER_SIDE - width) // 2
+        left += (longer - width) // 2
         tile = canvas[top : top + height, left : left + width]
         tile[:] = grey
         write(

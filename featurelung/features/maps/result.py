@@ -69,7 +69,7 @@ class FeatureMaps(Mapping[str, np.ndarray]):
         self._view = _view_of(region)
         shown = background or image
         self._background = np.array(shown.crop(self._view)) if len(values) else None
-        self._greys = HU_RANGE if shown.units == "hu" else (None, None)
+        self._is_hu = shown.units == "hu"
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -169,9 +169,10 @@ class FeatureMaps(Mapping[str, np.ndarray]):
             for name, title in zip(names, titles, strict=True)
         ]
         place = f"slice {self._view[0].start}" if len(self._shape) == 3 else "image"
+        greys = HU_RANGE if self._is_hu else (float(background.min()), float(background.max()))
         return draw_panels(
             f"{Path(self._label).name}  {stem}".strip(),
-            Panel(place, background, *self._greys),
+            Panel(place, background, *greys),
             panels,
             self._grid.spacing[1] / self._grid.spacing[2],
         )
