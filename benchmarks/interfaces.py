@@ -7,7 +7,6 @@ they name run, and no page is written.
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from functools import cache, partial
 from pathlib import Path
@@ -16,7 +15,7 @@ import cv2
 import numpy as np
 import pandas as pd
 from harness import data_folder, markdown, publish
-from scale import write_thin_series
+from scale import seconds, write_thin_series
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
@@ -149,17 +148,15 @@ def jobs():
     yield "`featurelung segment`", SERIES, command("segment", series)
 
 
-def seconds(job):
+def afresh(job):
     fl.clear_cache()
-    start = time.perf_counter()
-    job()
-    return time.perf_counter() - start
+    return f"{seconds(job):.2g}"
 
 
 def row(name, sizes, job):
     small, large = map(job, sizes.values())
     small()
-    times = f"{seconds(small):.2g}", f"{seconds(large):.2g}"
+    times = afresh(small), afresh(large)
     print(name, *times, file=sys.stderr)
     return {"Job": name, "Inputs": "; ".join(sizes), "Small, s": times[0], "Large, s": times[1]}
 

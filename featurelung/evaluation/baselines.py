@@ -22,7 +22,7 @@ from featurelung.image.arrays import bounding_box, box_within, is_empty
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.steps import ImageStep
 from featurelung.inference.resolver import is_ready, resolve
-from featurelung.inference.screening import survey_regions
+from featurelung.inference.screening import measured_sizes
 from featurelung.inference.worklist import OK
 from featurelung.io.grid import Box
 from featurelung.model_selection.routing import search_grids
@@ -51,10 +51,9 @@ def _plain_baselines(trial: Trial) -> Iterator[tuple[str, Any, Any]]:
     if not (cohort.images and structure.takes_images):
         return
     tables = {}
-    sizes = survey_regions(structure, cohort.images, trial.study.settings.n_jobs).sizes
-    measured = {region for _, region in structure.measured}
-    if regions := [region for region in sizes if region in measured]:
-        tables[VOLUME] = np.log1p(sizes[regions])
+    sizes = measured_sizes(structure, cohort.images, trial.study.settings.n_jobs)
+    if len(sizes.columns):
+        tables[VOLUME] = np.log1p(sizes)
     covariates = [clone(part) for part in structure.of_type(CovariateFeatures)]
     if covariates and structure.measured:
         tables[COVARIATES] = pd.DataFrame(

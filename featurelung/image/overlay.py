@@ -44,15 +44,21 @@ def overlay(image: LoadedImage, longer_side: int = 512) -> np.ndarray:
         areas = [area for area in slice_areas(image).values() if area.any()]
         index = int(min(areas, key=np.sum).argmax()) if areas else image.shape[0] // 2
         return axial_view(image, index, longer_side)
-    height, width = np.multiply(image.shape, image.spacing or 1)
-    return outlined(image.pixels, image.masks, height / width, longer_side, window=window_of(image))
+    aspect = aspect_of(image)
+    return outlined(image.pixels, image.masks, aspect, longer_side, window=window_of(image))
+
+
+def aspect_of(plane: LoadedImage) -> float:
+    """Return a 2D image's height over its width, in millimetres if those are known."""
+    height, width = np.multiply(plane.shape, plane.spacing or 1)
+    return float(height / width)
 
 
 def as_png(image: LoadedImage) -> bytes:
     """Return the overlay with its legend, as a file's bytes."""
     picture, file = overlay(image, 384), io.BytesIO()
     if image.masks:
-        picture = np.vstack([picture, legend(colours_of(image.masks), {}, picture.shape[1])])
+        picture = with_legend(picture, image.masks)
     Image.fromarray(picture).save(file, "png")
     return file.getvalue()
 
@@ -121,12 +127,14 @@ def labelled(picture: np.ndarray, title: str) -> np.ndarray:
     return drawn_on(picture, label)
 
 
-def legend(outlines: dict[str, Colour], fills: dict[str, Any], width: int) -> np.ndarray:
-    """Return a strip that names the colours of outlines and of filled areas."""
-    entry_width, entry_height = 11 * _TEXT, 2 * _TEXT
+def with_legend(
+    picture: np.ndarray, regions: Iterable[str], fills: dict[str, Any] | None = None
+) -> np.ndarray:
+    """Add a strip under a picture that names the colours of outlines and of filled areas."""
+    width, entry_width, entry_height = picture.shape[1], 11 * _TEXT, 2 * _TEXT
     per_line = max(1, width // entry_width)
-    entries = [(name, colour, 4) for name, colour in outlines.items()]
-    entries += [(name, colour, _TEXT) for name, colour in fills.items()]
+    entries = [(name, colour, 4) for name, colour in colours_of(regions).items()]
+    entries += [(name, colour, _TEXT) for name, colour in (fills or {}).items()]
 
     def list_regions(pen: ImageDraw.ImageDraw) -> None:
         for index, (region, colour, thickness) in enumerate(entries):
@@ -136,7 +144,7 @@ def legend(outlines: dict[str, Colour], fills: dict[str, Any], width: int) -> np
             write_text(pen, (x + _TEXT + MARGIN, y), region.replace("_", " "), "lm")
 
     height = max(1, -(-len(entries) // per_line)) * entry_height
-    return drawn_on(np.zeros((height, width, 3), np.uint8), list_regions)
+    return np.vstack([picture, drawn_on(np.zeros((height, width, 3), np.uint8), list_regions)])
 
 
 def drawn_on(picture: np.ndarray, draw: Callable[[ImageDraw.ImageDraw], None]) -> np.ndarray:

@@ -18,7 +18,7 @@ from featurelung.features.wrappers.nuisance import NuisanceProjection
 from featurelung.image.steps import ImageEstimator
 from featurelung.inference.inputs import read_inputs
 from featurelung.inference.resolver import Structure, apply_steps, resolve
-from featurelung.inference.screening import screen, survey_regions
+from featurelung.inference.screening import measured_sizes, screen
 from featurelung.inference.worklist import OK, Worklist, join_cells, shared_cells
 from featurelung.segmentation.annotated import AnnotatedMask
 
@@ -109,7 +109,9 @@ def extract(
 
         features = work.run_on_usable(measure)
         if per_patient:
-            return _by_patient(work, features, _regions_held(work, resolve(measuring)))
+            rows = work.rows(OK)
+            sizes = measured_sizes(resolve(measuring), work.images_at(rows), work.n_jobs)
+            return _by_patient(work, features, sizes.set_axis(rows) > 0)
     cells = work.cells
     if "image" not in cells:
         cells = pd.DataFrame({"image": [image.name for image in work.images]}).join(cells)
@@ -144,13 +146,6 @@ def _measuring_steps(structure: Structure, is_fitted: bool) -> Any:
 def _as_it_is(step: Any) -> Any:
     is_taught = any(name.endswith("_") for name in vars(step))
     return FrozenEstimator(step) if is_taught else clone(step)
-
-
-def _regions_held(work: Worklist, structure: Structure) -> pd.DataFrame:
-    """Tell which of the measured regions each usable row holds."""
-    rows, measured = work.rows(OK), {region for _, region in structure.measured}
-    sizes = survey_regions(structure, work.images_at(rows), work.n_jobs).sizes.set_axis(rows)
-    return sizes[[region for region in sizes if region in measured]] > 0
 
 
 def _by_patient(work: Worklist, features: pd.DataFrame, is_held: pd.DataFrame) -> pd.DataFrame:

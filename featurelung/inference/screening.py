@@ -84,6 +84,12 @@ def survey_regions(
     return Survey(statuses, counts.mul(pixel_sizes, axis=0) if has_spacing else counts)
 
 
+def measured_sizes(structure: Structure, X: Any, n_jobs: int | None) -> pd.DataFrame:
+    """Return each image's size of the regions that a fitted model measures."""
+    sizes, measured = survey_regions(structure, X, n_jobs).sizes, {r for _, r in structure.measured}
+    return sizes[[region for region in sizes if region in measured]]
+
+
 def screen(work: Worklist, structure: Structure, *, any_image: bool, is_fitted: bool) -> None:
     """Give each row its status for a model. The masks are cached for what follows."""
     modality = expected_modality(structure.model)

@@ -188,8 +188,10 @@ def measure_regions(lung: Region, ruler: Ruler, thresholds: Sequence[int]) -> di
     jobs: list[Callable[[], dict[str, Row]]] = [of_depths, of_whole]
     jobs += [partial(of_side, side) for side in SIDES] + [partial(of_mask, name) for name in others]
     # The depths take longest, so they start first.
-    depths, *parts = side_by_side(jobs)
-    rows = {name: row for part in (*parts[:3], depths, *parts[3:]) for name, row in part.items()}
+    depths, both, right, left, *further = side_by_side(jobs)
+    rows = {
+        name: row for part in (both, right, left, depths, *further) for name, row in part.items()
+    }
     return {name: rows[name] for name in ("lung", *SIDES, *rows)}
 
 

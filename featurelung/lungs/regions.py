@@ -92,10 +92,9 @@ def _corrections(label_map: Any, image: LoadedImage, others: set[str]) -> Masks:
 def _on_grid_of(image: LoadedImage, other: LoadedImage) -> dict[str, np.ndarray]:
     if other.grid.matches(image.grid):
         return dict(other.masks)
+    regridding = Regridding(other.grid, image.grid)
     return {
-        name: Regridding(other.grid, image.grid)
-        .mask(mask.reshape(other.grid.shape))
-        .reshape(image.shape)
+        name: regridding.mask(mask.reshape(other.grid.shape)).reshape(image.shape)
         for name, mask in other.masks.items()
     }
 

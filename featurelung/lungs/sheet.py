@@ -15,16 +15,16 @@ from featurelung.image.hounsfield import LUNG_WINDOW, SOFT_TISSUE_WINDOW
 from featurelung.image.loaded import LoadedImage, Masks
 from featurelung.image.overlay import (
     MARGIN,
+    aspect_of,
     axial_view,
-    colours_of,
     drawn_on,
     labelled,
-    legend,
     outlined,
     overlay,
     row_areas,
     slice_areas,
     window_of,
+    with_legend,
     write_text,
 )
 from featurelung.lungs.regions import FINDINGS
@@ -43,16 +43,14 @@ def sheet(image: LoadedImage) -> np.ndarray:
     measured HU, the classes of density follow, and a mass is shown in the soft-tissue window.
     """
     if _is_one_picture(image):
-        views = thumbnail(image, 512)
-        return np.vstack([views, legend(colours_of(image.masks), {}, views.shape[1])])
+        return with_legend(thumbnail(image, 512), image.masks)
     shown, classes = _slices_to_show(image), {}
     tiles = [_section(image, shown), _projection(image, _TILE)]
     tiles += [axial_view(image, index, _TILE) for index in shown[::-1]]
     if image.units == "hu" and not image.is_estimated and "lung" in image.masks:
         tiles += _density_views(image)
         classes = dict(zip(AERATION, map(tuple, _DENSITY_COLOURS.tolist()), strict=True))
-    views = _tiled(tiles)
-    return np.vstack([views, legend(colours_of(image.masks), classes, views.shape[1])])
+    return with_legend(_tiled(tiles), image.masks, classes)
 
 
 def thumbnail(image: LoadedImage, longer_side: int) -> np.ndarray:
@@ -100,10 +98,9 @@ def _density_views(scan: LoadedImage) -> list[np.ndarray]:
     mass = next((name for name in ("tumour", "consolidation") if np.any(areas.get(name, 0))), None)
     index = int(areas[mass or "lung"].argmax())
     plane = scan.slice(index)
-    height, width = np.multiply(plane.shape, plane.spacing or 1)
     masks = {name: plane.masks[name] for name in plane.masks if (name in _LUNGS) != bool(mass)}
     draw = partial(outlined, window=SOFT_TISSUE_WINDOW) if mass else _by_density
-    axial = draw(plane.pixels, masks, height / width, _TILE)
+    axial = draw(plane.pixels, masks, aspect_of(plane), _TILE)
     title = f"slice {index}, {'soft tissue' if mass else 'density'}"
     return [labelled(coronal, "coronal, density"), labelled(axial, title)]
 

@@ -21,7 +21,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from featurelung._warnings import FeaturelungWarning, SafeguardWarning
 from featurelung.datasets.dataset import Dataset
 from featurelung.image.hounsfield import SOFT_TISSUE_WINDOW
-from featurelung.image.overlay import colours_of, labelled, legend, outlined, window_of
+from featurelung.image.overlay import aspect_of, labelled, outlined, window_of, with_legend
 from featurelung.image.record import LungImage, as_images, patients_of
 from featurelung.io.atomic import written_whole
 from featurelung.io.errors import ImageError
@@ -317,13 +317,11 @@ def _comparison(shown: _Slice) -> np.ndarray:
     # In the lung window, fluid, a mass and the chest wall are all white.
     if window and marked.size and np.median(marked) > SOFT_TISSUE_WINDOW[0]:
         window = SOFT_TISSUE_WINDOW
-    height, width = np.multiply(plane.shape, plane.spacing or 1)
     title, panels = f"slice {shown.level}" if image.ndim == 3 else "", []
     for name, mask in planes.items():
         outline = {f"{name} {region}": mask}
-        picture = outlined(plane.pixels, outline, height / width, _PICTURE_SIDE, window=window)
-        key = legend(colours_of(outline), {}, picture.shape[1])
-        panels.append(np.vstack([labelled(picture, title), key]))
+        picture = outlined(plane.pixels, outline, aspect_of(plane), _PICTURE_SIDE, window=window)
+        panels.append(with_legend(labelled(picture, title), outline))
     return np.hstack(panels)
 
 

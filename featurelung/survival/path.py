@@ -83,14 +83,16 @@ def _minimum(
         if unmet.max(initial=0) <= tolerance:
             return coefficients
         enough = max(_FORCING * unmet.max(), tolerance / 2)
-        free = np.flatnonzero(is_used | (unmet > 0)) if l1 else slice(None)
-        columns, old = X[:, free], coefficients[free].copy()
+        free: np.ndarray | slice
         if l1:
-            information = likelihood.information(np.ascontiguousarray(columns))
+            free = np.flatnonzero(is_used | (unmet > 0))
+            columns, old = np.ascontiguousarray(X[:, free]), coefficients[free]
+            information = likelihood.information(columns)
             information.flat[:: len(old) + 1] += l2
             new = _quadratic_lasso(information, gradient[free], old, l1, enough)
         else:
-            new = old + _ridge_step(columns, likelihood, gradient, l2, enough)
+            free, columns, old = slice(None), X, coefficients.copy()
+            new = old + _ridge_step(X, likelihood, gradient, l2, enough)
         for step in shortened(new - old):
             trial = risk_sets.likelihood(columns @ (old + step))
             if trial.not_below(likelihood.log - penalty(old), penalty(old + step)):

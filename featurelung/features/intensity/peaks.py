@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from featurelung._jit import kernel
-from featurelung.image.arrays import box_within, grow_box
 from featurelung.image.loaded import LoadedImage
 from featurelung.image.region import Region
 from featurelung.io.grid import Box
@@ -80,12 +79,10 @@ def _reaches(reach: int, n_centres: int, room_before: int, room_after: int) -> n
 
 def _ball_sums(image: LoadedImage, box: Box, ball: _Ball) -> np.ndarray:
     """Return the sum in the ball around each voxel. Each row is two look-ups in running sums."""
-    margins = [side // 2 for side in ball.inside.shape]
-    wanted = tuple(slice(s.start - m, s.stop + m) for s, m in zip(box, margins, strict=True))
-    held, sides = grow_box(box, margins, image.shape), [span.stop - span.start for span in box]
-    *outer, width = (span.stop - span.start for span in wanted)
+    padded = image.padded(box, [side // 2 for side in ball.inside.shape], "constant")
+    (*outer, width), sides = padded.shape, [span.stop - span.start for span in box]
     running = np.zeros((*outer, width + 1), np.float32)
-    running[..., 1:][box_within(held, wanted)] = image.crop(held)
+    running[..., 1:] = padded
     strides = [stride // running.itemsize for stride in running.strides]
     starts = ball.firsts.dot(strides)
     sums = np.zeros((sides[0], *running.shape[1:]), np.float32)
